@@ -1,0 +1,54 @@
+"""Classifiers that know when people disagree.
+
+The names below and those of `hf_ambinli.scoring` are the public interface. Everything else is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .core.errors import AmbiNLIError, AmbiNLIWarning
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AmbiNLIError",
+    "AmbiNLIWarning",
+    "Calibration",
+    "TemperatureScaler",
+    "compute_metrics",
+    "fit_calibration",
+    "load_annotations",
+    "metric_path",
+    "predict_logits",
+    "score",
+]
+
+# Imported on first use, so that scoring and `--help` never wait for torch.
+_MODULE_OF = {
+    "Calibration": ".calibration.fit",
+    "TemperatureScaler": ".calibration.scaler",
+    "compute_metrics": ".scoring",
+    "fit_calibration": ".calibration.fit",
+    "load_annotations": ".data.load",
+    "metric_path": ".scoring",
+    "predict_logits": ".inference",
+    "score": ".scoring",
+}
+
+if TYPE_CHECKING:
+    from .calibration.fit import Calibration, fit_calibration
+    from .calibration.scaler import TemperatureScaler
+    from .data.load import load_annotations
+    from .inference import predict_logits
+    from .scoring import compute_metrics, metric_path, score
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "scoring":
+            return import_module(".scoring", __name__)
+        if name in _MODULE_OF:
+            return getattr(import_module(_MODULE_OF[name], __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__", "scoring"]

@@ -1,0 +1,1 @@
+"""What every layer needs. Flat, and imports only its siblings, NumPy, torch and transformers."""

@@ -1,0 +1,83 @@
+"""Tokenise texts and group them into batches that need no padding."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from .arrays import check_positive_integer
+from .errors import AmbiNLIError
+
+Encoding: TypeAlias = dict[str, np.ndarray]
+
+_ROWS_A_TOKENIZER_CALL = 2048
+# Above this, `model_max_length` is the placeholder of a tokenizer that has no limit.
+_NO_LIMIT = 10**9
+
+
+def length_limit(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, max_length: int | None) -> int | None:
+    """The most tokens that a row may have: `max_length`, or else what model and tokenizer allow."""
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or -1
+    for name, module in model.named_modules():
+        # RoBERTa and its kin number positions from just after the padding index.
+        if name.endswith("position_embeddings") and (offset := getattr(module, "padding_idx", None)) is not None:
+            positions = min(positions, module.num_embeddings - offset - 1)
+    if max_length is None:
+        return min((limit for limit in (positions, tokenizer.model_max_length) if 0 < limit < _NO_LIMIT), default=None)
+
+    check_positive_integer("max_length", max_length)
+    # DeBERTa's relative positions reach past the length in its config.
+    if 0 < positions < max_length and getattr(model.config, "position_biased_input", True):
+        raise AmbiNLIError(f"max_length is {max_length}, but the model reads at most {positions} tokens. Lower it.")
+    return max_length
+
+
+def encode(
+    tokenizer: PreTrainedTokenizerBase, rows: Sequence[tuple[str, ...]], limit: int | None
+) -> tuple[list[Encoding], list[bool]]:
+    """Tokenise texts or pairs, and say of each whether it was cut."""
+    encodings: list[Encoding] = [{} for _ in rows]
+    truncated = [False] * len(rows)
+    # Alone, as in `pipeline()`, a pair whose second text is empty is one text. In a batch it would not be.
+    rows = [texts if texts[-1] else texts[:1] for texts in rows]
+    for size in (1, 2):
+        indices = [index for index, texts in enumerate(rows) if len(texts) == size]
+        if indices and limit is not None and limit < tokenizer.num_special_tokens_to_add(pair=size == 2) + size:
+            raise AmbiNLIError(f"A max_length of {limit} leaves no room for text beside the special tokens. Raise it.")
+        for start in range(0, len(indices), _ROWS_A_TOKENIZER_CALL):
+            chunk = indices[start : start + _ROWS_A_TOKENIZER_CALL]
+            batch = tokenizer(*([rows[index][part] for index in chunk] for part in range(size)), verbose=False)
+            for position, index in enumerate(chunk):
+                row = {name: values[position] for name, values in batch.items()}
+                if limit is not None and len(row["input_ids"]) > limit:
+                    row, truncated[index] = dict(tokenizer(*rows[index], truncation=True, max_length=limit)), True
+                encodings[index] = {name: np.array(values, dtype=np.int32) for name, values in row.items()}
+    return encodings, truncated
+
+
+def batch_indices(encodings: Sequence[Encoding], token_budget: int, end_token: int | None) -> Iterator[list[int]]:
+    """Yield batches of rows of one length, longest first, so that a lack of memory shows at once.
+
+    Without padding no work is wasted, and no result can depend on a padding token, side or mask.
+    """
+    groups = defaultdict(list)
+    for index, encoding in enumerate(encodings):
+        tokens = encoding["input_ids"]
+        # BART and T5 refuse a batch whose rows differ in their number of end tokens.
+        groups[len(tokens), int(np.count_nonzero(tokens == end_token))].append(index)
+    for (length, _), indices in sorted(groups.items(), reverse=True):
+        if length == 0:
+            raise AmbiNLIError("A text is empty, and this model's tokenizer gives it no tokens. Drop the empty rows.")
+        rows_a_batch = max(1, token_budget // length)
+        for start in range(0, len(indices), rows_a_batch):
+            yield indices[start : start + rows_a_batch]
+
+
+def stack(encodings: Sequence[Encoding], device: torch.device) -> dict[str, torch.Tensor]:
+    return {
+        name: torch.from_numpy(np.stack([encoding[name] for encoding in encodings])).to(device, torch.long)
+        for name in encodings[0]
+    }

@@ -1,0 +1,113 @@
+"""References in any accepted form, reduced to a distribution and a majority label for each row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .core.arrays import (
+    SUM_TOLERANCE,
+    ArrayLike,
+    Floats,
+    Indices,
+    RowName,
+    as_floats,
+    check_finite,
+    first_row,
+    normalise,
+    row_sums,
+    rows_of,
+)
+from .core.errors import AmbiNLIError
+
+# The label that transformers gives to rows that are to be left out.
+IGNORE_INDEX = -100
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Checked references: `majority` is `(N,)`, and `shares` is `(N, K)`, or None for hard labels."""
+
+    majority: Indices
+    shares: Floats | None
+    num_classes: int
+
+    def distribution(self) -> Floats:
+        """The shares, with a hard label as the one-vote case."""
+        return one_hot(self.majority, self.num_classes) if self.shares is None else self.shares
+
+
+def as_targets(references: ArrayLike, shape: tuple[int, ...], majority_labels: ArrayLike = None) -> Targets:
+    """Check class indices, distributions or vote counts against predictions of the given `(N, K)` shape."""
+    num_rows, num_classes = shape
+    array = as_floats(references, "references")
+    if array.ndim == 1:
+        shares, majority = None, _as_class_indices(array, num_classes, "references")
+    elif array.ndim == 2 and array.shape[1] == num_classes:
+        shares = votes_to_shares(array, rows_of("references"))
+        majority = shares.argmax(axis=1)
+    else:
+        raise AmbiNLIError(
+            f"The references have shape {array.shape}, but the predictions have {num_classes} classes. Pass class "
+            f"indices of shape ({num_rows},), or shares or vote counts of shape ({num_rows}, {num_classes})."
+        )
+    _check_length(majority, num_rows, "references")
+    if majority_labels is not None:
+        majority = _as_class_indices(as_floats(majority_labels, "majority_labels"), num_classes, "majority_labels")
+        _check_length(majority, num_rows, "majority_labels")
+    return Targets(majority, shares, num_classes)
+
+
+def votes_to_shares(votes: Floats, row_name: RowName) -> Floats:
+    """Turn `(N, K)` rows of counts (whole numbers) or of rounded shares into rows that add up to 1."""
+    check_finite(votes, row_name)
+    if votes.min() < 0:
+        row = first_row(votes < 0)
+        raise AmbiNLIError(f"{row_name(row)} has a count or share of {votes[row].min():g}. None may be negative.")
+    totals = row_sums(votes)
+    if totals.min() == 0:
+        raise AmbiNLIError(f"{row_name(first_row(totals == 0))} has no votes. Drop such rows.")
+    off = np.abs(totals - 1) > SUM_TOLERANCE
+    if off.any() and (off := off & ~are_whole(votes).all(axis=1)).any():
+        row = first_row(off)
+        raise AmbiNLIError(
+            f"{row_name(row)} has shares that do not add up to 1 but to {totals[row]:g}. "
+            "Give whole vote counts, or shares that add up to 1 within 0.02."
+        )
+    return normalise(votes, totals)
+
+
+def are_whole(array: Floats) -> NDArray[np.bool_]:
+    return np.equal(array, np.floor(array))
+
+
+def one_hot(labels: Indices, num_classes: int) -> Floats:
+    rows = np.zeros((len(labels), num_classes))
+    rows[np.arange(len(labels)), labels] = 1
+    return rows
+
+
+def _as_class_indices(array: Floats, num_classes: int, name: str) -> Indices:
+    if array.ndim != 1:
+        raise AmbiNLIError(f"The {name} have shape {array.shape}. Pass one class index for each row.")
+    row_name = rows_of(name)
+    check_finite(array, row_name)
+    if not (whole := are_whole(array)).all():
+        row = first_row(~whole)
+        raise AmbiNLIError(
+            f"{row_name(row)} is {array[row]:g}, which is not a class index. Pass whole numbers, or for "
+            "distributions one share for each class."
+        )
+    if (outside := (array < 0) | (array >= num_classes)).any():
+        row = first_row(outside)
+        fix = "Drop the rows without a label first." if array[row] < 0 else "Number the classes from 0."
+        raise AmbiNLIError(f"{row_name(row)} is {array[row]:g}, but the classes are 0 to {num_classes - 1}. {fix}")
+    return array.astype(np.intp)
+
+
+def _check_length(labels: Indices, num_rows: int, name: str) -> None:
+    if len(labels) != num_rows:
+        raise AmbiNLIError(
+            f"There are {num_rows:,} rows of predictions but {len(labels):,} of {name}. "
+            "Pass the same rows, in the same order."
+        )

@@ -1,0 +1,61 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+REAL_TESTS = os.environ.get("HF_AMBINLI_REAL_TESTS") == "1"
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+# Set before any Hugging Face library is imported. Only the real-model tests, in processes of their own, go online.
+ONLINE_ENVIRONMENT = dict(os.environ)
+_caches = tempfile.TemporaryDirectory()
+os.environ.update(
+    HF_HUB_OFFLINE="1",
+    HF_EVALUATE_OFFLINE="1",
+    HF_METRICS_CACHE=f"{_caches.name}/metrics",
+    HF_MODULES_CACHE=f"{_caches.name}/modules",
+    HF_DATASETS_CACHE=f"{_caches.name}/datasets",
+)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("real_model") and not REAL_TESTS:
+        pytest.skip("downloads a model and takes minutes; set HF_AMBINLI_REAL_TESTS=1")
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    if not SHARED_DATA.is_dir():
+        (pytest.fail if REAL_TESTS else pytest.skip)("needs the public corpora in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def model_dir(tmp_path_factory):
+    """A saved tiny BERT whose classes are contradiction, entailment, neutral."""
+    from .tiny import save_model
+
+    return save_model(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def votes_file(tmp_path_factory):
+    """Sixty pairs with votes that the model of `model_dir` predicts, but overconfidently."""
+    from .tiny import make_model, rows_voted_like, write_jsonl
+
+    return write_jsonl(tmp_path_factory.mktemp("votes") / "votes.jsonl", rows_voted_like(make_model()))
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command in this process, and give its exit status, standard output and standard error."""
+    from hf_ambinli.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_info:
+            main([str(argument) for argument in arguments])
+        return exit_info.value.code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,6 @@
+"""Metrics that compare predicted probabilities with people's votes."""
+
+from .integrations import compute_metrics, metric_path
+from .metrics import ece, jsd, score, sharpness
+
+__all__ = ["compute_metrics", "ece", "jsd", "metric_path", "score", "sharpness"]

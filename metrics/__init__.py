@@ -1,0 +1,1 @@
+"""The `evaluate` modules, one a folder. Installed as `hf_ambinli.metrics`."""

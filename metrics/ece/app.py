@@ -1,0 +1,3 @@
+from hf_ambinli.scoring.widget import launch_widget
+
+launch_widget("ece")

@@ -1,0 +1,1 @@
+"""Files and datasets to one schema, in three steps: `tables`, then `votes`, then `load`."""

@@ -1,0 +1,96 @@
+"""Put a dataset's labels in the order of a model's outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from datasets import Dataset
+from scipy.optimize import linear_sum_assignment
+
+from ..core.arrays import Floats
+from ..core.errors import AmbiNLIError, listed, warn
+from ..core.labels import are_unnamed, class_keys, find_classes
+from ..targets import Targets
+from .classes import LABELS_OPTION
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """A dataset's `targets`, in the order of the model's `classes`."""
+
+    targets: Targets
+    classes: Sequence[str]
+    by_position: bool
+    model_name: str
+    data_name: str
+
+    def check_order(self, logits: Floats) -> None:
+        """Warn where classes went by position and another order would score far better."""
+        if not self.by_position:
+            return
+        confusion = np.zeros((len(self.classes),) * 2)
+        np.add.at(confusion, (self.targets.majority, logits.argmax(axis=1)), 1)
+        labels, outputs = linear_sum_assignment(confusion, maximize=True)
+        right, best = confusion.trace(), confusion[labels, outputs].sum()
+        # The best of many orders gains something by chance alone, the more so with few rows and many classes.
+        chance = 1.5 * np.sqrt(len(logits) * len(self.classes))
+        if best - right > max(0.1 * len(logits), chance):
+            order = ",".join(self.classes[output] for output in outputs.tolist())
+            warn(
+                f"{self.data_name} does not name its classes, so they were matched to {self.model_name} by position. "
+                f"That gives an accuracy of {right / len(logits):.2f}, but the order "
+                f"{order} would give {best / len(logits):.2f}. "
+                f"If that is the data's order, give it with {LABELS_OPTION}"
+                + (", and the model's own with --label-order." if are_unnamed(self.classes) else ".")
+            )
+
+
+def align(dataset: Dataset, data_name: str, classes: Sequence[str], model_name: str) -> Alignment:
+    """Match the classes of a dataset from `load_annotations` to a model's."""
+    names = dataset.features["label"].names
+    columns = dataset.with_format("arrow")
+    labels = columns["label"].to_numpy()
+    shares = None
+    if "label_dist" in dataset.column_names:
+        shares = columns["label_dist"].combine_chunks().flatten().to_numpy().reshape(len(labels), len(names))
+
+    model_is_numbered = all(key.isdecimal() for key in class_keys(classes))
+    by_position = are_unnamed(names) and (are_unnamed(classes) or not model_is_numbered)
+    positions: list[int | None]
+    if by_position:
+        positions = [index if index < len(classes) else None for index in range(len(names))]
+    else:
+        positions = find_classes(names, classes)
+
+    in_use = set(labels.tolist()) | set([] if shares is None else np.flatnonzero(shares.any(axis=0)).tolist())
+    wrong_width = by_position and shares is not None and len(names) != len(classes)
+    if wrong_width or any(positions[index] is None for index in in_use):
+        raise _mismatch(names, data_name, classes, model_name)
+    unknown_to_data = [name for index, name in enumerate(classes) if index not in positions]
+    if unknown_to_data and not are_unnamed(names):
+        warn(f"{data_name} lacks {listed(unknown_to_data)}, which {model_name} has. That counts as no votes for it.")
+
+    outputs = np.array([-1 if position is None else position for position in positions])
+    aligned = None
+    if shares is not None:
+        aligned = np.zeros((len(labels), len(classes)))
+        aligned[:, outputs[outputs >= 0]] = shares[:, outputs >= 0]
+    return Alignment(Targets(outputs[labels], aligned, len(classes)), classes, by_position, model_name, data_name)
+
+
+def _mismatch(names: Sequence[str], data_name: str, classes: Sequence[str], model_name: str) -> AmbiNLIError:
+    if are_unnamed(names):
+        return AmbiNLIError(
+            f"{data_name} has {len(names)} classes, numbered from 0, but {model_name} has {len(classes)}: "
+            f"{listed(classes)}. Use a model for this task, or name the data's classes with {LABELS_OPTION}."
+        )
+    if are_unnamed(classes) and len(classes) >= len(names):
+        return AmbiNLIError(
+            f"{model_name} does not name its classes ({listed(classes)}), so they cannot be matched to those of "
+            f"{data_name}.\nName them in the order of its outputs with --label-order (label_order= in Python). If "
+            f"that order is the data's, it is: --label-order {','.join(names)}"
+        )
+    return AmbiNLIError(
+        f"{data_name} has the classes {listed(names)}, but {model_name} has {listed(classes)}. Use a model for this "
+        "task or, if only the names differ, rename them with --label-order MODEL=a,b,c (label_order= in Python)."
+    )

@@ -1,0 +1,196 @@
+"""Load and inspect text classifiers, and run them without changing the caller's object."""
+
+import copy
+import inspect
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from safetensors import SafetensorError
+from transformers import (
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+from transformers.utils import logging as transformers_logging
+
+from .core.errors import AmbiNLIError, listed
+
+ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
+
+_HUB_OPTIONS = (
+    "cache_dir",
+    "force_download",
+    "local_files_only",
+    "revision",
+    "subfolder",
+    "token",
+    "trust_remote_code",
+)
+_LOADING_ERRORS = (OSError, ValueError, RuntimeError, ImportError, SafetensorError)
+
+
+def load_model(name_or_path: str | os.PathLike[str], **kwargs: Any) -> PreTrainedModel:
+    """Load a trained single-label classifier, in float32 unless `dtype` says otherwise."""
+    name = os.fspath(name_or_path)
+    if Path(name).is_file():
+        raise AmbiNLIError(f"{name} is a file, not a model. Give a model's folder or its id on the Hub.")
+    if "quantization_config" not in kwargs:
+        kwargs.setdefault("dtype", torch.float32)
+    try:
+        with quiet_transformers():
+            model, report = AutoModelForSequenceClassification.from_pretrained(
+                name, output_loading_info=True, **kwargs
+            )
+    except _LOADING_ERRORS as error:
+        raise AmbiNLIError(
+            f"The model {name} could not be loaded. Give a folder that holds a text classifier, or the id of one on "
+            f"the Hub; a private one needs `hf auth login`.\ntransformers said: {_first_line(error)}"
+        ) from error
+    if report["missing_keys"]:
+        raise AmbiNLIError(
+            f"{name} is not a trained classifier: {listed(sorted(report['missing_keys']), 4)} would be random. "
+            "Fine-tune it first, or pick a checkpoint that is fine-tuned for the task."
+        )
+    check_single_label(model)
+    return model
+
+
+def find_tokenizer(model: Any, source: str | os.PathLike[str] | None = None, **kwargs: Any) -> PreTrainedTokenizerBase:
+    """The tokenizer that the model carries, else the one saved at `source`, beside it or beside its adapter's base."""
+    if (tokenizer := getattr(model, "processing_class", None)) is not None:
+        return tokenizer
+    bases = (adapter.base_model_name_or_path for adapter in getattr(model, "peft_config", {}).values())
+    options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
+    cause = ""
+    for place in dict.fromkeys(filter(None, (source, model.name_or_path, *bases))):
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(place, **options)
+        except (*_LOADING_ERRORS, TypeError) as error:
+            cause = cause or f"\ntransformers said: {_first_line(error)}"
+            continue
+        # From a config alone, transformers builds a tokenizer that knows no words, and says nothing.
+        if (
+            len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys() - set(tokenizer.all_special_tokens))
+            > 1
+        ):
+            return tokenizer
+    raise AmbiNLIError(
+        f"There is no tokenizer for {source or model_name(model)}. Save one beside it, or in Python pass "
+        f"processing_class=.{cause}"
+    )
+
+
+def check_single_label(model: Any) -> None:
+    config = getattr(model, "config", None)
+    if not isinstance(model, torch.nn.Module) or not isinstance(config, PreTrainedConfig):
+        raise AmbiNLIError(
+            f"A {type(model).__name__} is not a transformers model. Load one with "
+            "AutoModelForSequenceClassification.from_pretrained or TemperatureScaler.from_pretrained."
+        )
+    fix = "Use a single-label classifier with at least two classes."
+    if config.problem_type == "regression" or len(config.id2label or ()) < 2:
+        raise AmbiNLIError(
+            f"{model_name(model)} is a regression model: it gives scores, not class probabilities. {fix}"
+        )
+    if config.problem_type == "multi_label_classification":
+        raise AmbiNLIError(
+            f"{model_name(model)} is a multi-label model: its scores are sigmoids, not one distribution. {fix} "
+            "(The stock Trainer saves such a model when it is given distributions as labels.)"
+        )
+
+
+def model_name(model: Any) -> str:
+    return str(getattr(model, "name_or_path", "") or "the model")
+
+
+def class_names(model: Any) -> list[str]:
+    names = {int(index): str(name) for index, name in model.config.id2label.items()}
+    if sorted(names) != list(range(len(names))):
+        raise AmbiNLIError(f"id2label of {model_name(model)} numbers its classes {listed(names)}. Number them from 0.")
+    return [names[index] for index in range(len(names))]
+
+
+def base_model_of(model: Any) -> Any:
+    """The transformers model inside a `PeftModel`, whose layers have the names that they keep after merging."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def forward_options(model: Any) -> dict[str, bool]:
+    """What a classifier's `forward` should get beside its inputs: named outputs, and no cache."""
+    has_cache = "use_cache" in inspect.signature(base_model_of(model).forward).parameters
+    return {"return_dict": True} | ({"use_cache": False} if has_cache else {})
+
+
+def pick_device(device: str | torch.device | None) -> torch.device:
+    """The named device, or else an accelerator where there is one."""
+    if device is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise AmbiNLIError(
+            f"The device {device!r} cannot be used ({_first_line(error)}). Leave it out, or use cpu."
+        ) from None
+
+
+def copy_sharing_weights(model: ModuleT) -> ModuleT:
+    """A cheap copy. Moving it, casting it or replacing a parameter leaves the original as it is."""
+    shared: dict[int, Any] = {id(buffer): buffer for buffer in model.buffers()}
+    for parameter in model.parameters():
+        # Subclasses, such as quantized weights, hold state that a new Parameter would lose.
+        is_plain = type(parameter) is torch.nn.Parameter
+        shared[id(parameter)] = (
+            torch.nn.Parameter(parameter.detach(), parameter.requires_grad) if is_plain else parameter
+        )
+    return copy.deepcopy(model, shared)
+
+
+@contextmanager
+def ready_to_predict(model: Any, device: str | torch.device | None = None) -> Iterator[Any]:
+    """Lend the model, or a copy, in evaluation mode: on the best device, and in float32 if that is a CPU."""
+    parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
+    is_pinned = any(getattr(part, "hf_device_map", None) or getattr(part, "is_quantized", False) for part in parts)
+    if not is_pinned:
+        target = model.device if device is None and model.device.type != "cpu" else pick_device(device)
+        is_half = any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in model.parameters())
+        dtype = torch.float32 if is_half and target.type == "cpu" else None
+        if dtype or target != model.device:
+            model = copy_sharing_weights(model).to(device=target, dtype=dtype)
+
+    modes = {module: module.training for module in model.modules()}
+    configs = [module.config.get_text_config() for module in model.modules() if isinstance(module, PreTrainedModel)]
+    unpadded = [config for config in configs if getattr(config, "pad_token_id", 0) is None]
+    try:
+        # GPT-2 and its kin refuse a batch unless they know a padding token. None is used, so any id will do.
+        for config in unpadded:
+            config.pad_token_id = -1
+        with torch.no_grad():
+            yield model.eval()
+    finally:
+        for config in unpadded:
+            config.pad_token_id = None
+        for module, training in modes.items():
+            module.training = training
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide load reports and the bars for reading and writing weights. Downloads still show theirs."""
+    verbosity = transformers_logging.get_verbosity()
+    previous = transformers_logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    transformers_logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+        transformers_logging.set_tqdm_hook(previous)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,1 @@
+"""Fit a calibration to logits, and fold it into the last layer of a model."""

@@ -1,0 +1,96 @@
+"""Each calibration method and objective, as a recipe over the two optimisers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.arrays import Floats, softmax
+from ..core.errors import check_choice, warn
+from ..scoring.formulas import calibration_error, top_class
+from ..targets import Targets
+from .affine import Correction, cross_entropy_loss, fit_correction, is_clearly_lower, jsd_loss
+from .temperature import TemperatureFit, fit_temperature
+
+LOGIT_METHODS = ("temperature", "vector", "matrix")
+FEATURE_METHODS = ("head", "auto")
+OBJECTIVES = ("cross_entropy", "nll", "ece", "jsd")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Gives `logits / temperature + inputs @ weight.T + bias`. The inputs are logits, or for `head` features."""
+
+    method: str
+    temperature: float
+    weight: Floats | None = None
+    bias: Floats | None = None
+
+
+def check_fit_options(method: str, objective: str) -> None:
+    check_choice("method", method, (*LOGIT_METHODS, *FEATURE_METHODS))
+    check_choice("objective", objective, OBJECTIVES)
+
+
+def fit_method(
+    logits: Floats,
+    targets: Targets,
+    method: str,
+    objective: str,
+    *,
+    features: Floats | None = None,
+    with_bias: bool = True,
+    seed: int = 0,
+) -> Fit:
+    if objective in ("nll", "ece"):
+        targets = Targets(targets.majority, None, targets.num_classes)
+    if method == "temperature":
+        return Fit(method, _reported(fit_temperature(logits, targets, objective)))
+
+    # ECE has no gradient. The correction is fitted to the majority label, and only its scale to ECE.
+    base = fit_temperature(logits, targets, "nll" if objective == "ece" else objective)
+    loss = jsd_loss if objective == "jsd" else cross_entropy_loss
+    scaled, shares = logits / base.temperature, targets.distribution()
+    inputs = {"vector": logits, "matrix": logits} | ({} if features is None else {"head": features})
+    corrections = {
+        name: fit_correction(scaled, values, shares, loss, diagonal=name == "vector", with_bias=with_bias, seed=seed)
+        for name, values in inputs.items()
+        if method in (name, "auto")
+    }
+    if method == "auto" and (method := _simplest_good_method(corrections)) == "temperature":
+        return fit_method(logits, targets, method, objective)
+
+    correction = corrections[method]
+    if objective == "ece":
+        corrected = scaled + inputs[method] @ correction.weight.T + correction.bias
+        rescale, alone = (fit_temperature(values, targets, "ece") for values in (corrected, logits))
+        if _ece(logits / alone.temperature, targets) < _ece(corrected / rescale.temperature, targets):
+            return Fit(method, _reported(alone), np.zeros_like(correction.weight), np.zeros_like(correction.bias))
+        scale = _reported(rescale)
+        return Fit(method, base.temperature * scale, correction.weight / scale, correction.bias / scale)
+    # A correction that helps has made up for whatever held the temperature at a bound.
+    temperature = base.temperature if correction.beats_temperature else _reported(base)
+    return Fit(method, temperature, correction.weight, correction.bias)
+
+
+def _simplest_good_method(corrections: dict[str, Correction]) -> str:
+    """Of the methods that beat temperature scaling, the first that is within a standard error of the best."""
+    losses = {
+        name: correction.held_out_losses
+        for name, correction in corrections.items()
+        if correction.beats_temperature and correction.held_out_losses is not None
+    }
+    if not losses:
+        return "temperature"
+    best = min(losses.values(), key=lambda values: values.mean())
+    return next(name for name, values in losses.items() if not is_clearly_lower(best, values, standard_errors=1))
+
+
+def _reported(fit: TemperatureFit) -> float:
+    if fit.problem:
+        warn(fit.problem)
+    return fit.temperature
+
+
+def _ece(logits: Floats, targets: Targets) -> float:
+    picks, confidence = top_class(softmax(logits))
+    return calibration_error(confidence, np.equal(picks, targets.majority), n_bins=10)

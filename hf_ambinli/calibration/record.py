@@ -1,0 +1,97 @@
+"""The record of a folded calibration, kept under `ambinli` in a model's config. See docs/formats.md."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from ..core.arrays import as_temperature
+from ..core.errors import AmbiNLIError, warn
+from ..models import model_name
+from .head import Head
+
+CONFIG_KEY = "ambinli"
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a model was calibrated. The default is not at all."""
+
+    method: str = "temperature"
+    # Relative to the uncalibrated model; None after any other method.
+    temperature: float | None = 1.0
+    objective: str | None = None
+    num_rows: int | None = None
+    # Kept where no temperature can undo the calibration.
+    uncalibrated_head: Head | None = None
+
+    def undo(self, head: Head) -> Head:
+        return self.uncalibrated_head or head.times(self.temperature or 1.0)
+
+
+def read_record(model: Any) -> Record:
+    """The calibration that is folded into a model without adapters."""
+    entry = getattr(model.config, CONFIG_KEY, None)
+    if entry is None:
+        return Record()
+    try:
+        if entry["format_version"] > _FORMAT_VERSION:
+            raise AmbiNLIError(
+                f"{model_name(model)} was calibrated in format version {entry['format_version']}, and this hf_ambinli "
+                f"reads up to {_FORMAT_VERSION}. Upgrade hf_ambinli."
+            )
+        is_temperature = entry["method"] == "temperature"
+        record = Record(
+            entry["method"],
+            as_temperature(entry["temperature"]) if is_temperature else None,
+            entry["objective"],
+            entry["num_rows"],
+            None if is_temperature else _decode(entry["uncalibrated_head"]),
+        )
+        is_current = _fingerprint(Head.of(model.get_submodule(entry["head"]))) in entry["head_fingerprints"]
+    except AmbiNLIError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError, SafetensorError) as error:
+        raise AmbiNLIError(
+            f"The `{CONFIG_KEY}` entry in the config of {model_name(model)} is damaged ({error!r}). Restore it, or "
+            "delete it to treat the model as uncalibrated."
+        ) from None
+    if is_current:
+        return record
+    warn(f"The last layer of {model_name(model)} has changed since it was calibrated, so it counts as uncalibrated.")
+    return Record()
+
+
+def write_record(model: Any, record: Record, head_name: str) -> None:
+    head = Head.of(model.get_submodule(head_name))
+    entry = {
+        "format_version": _FORMAT_VERSION,
+        "method": record.method,
+        "temperature": record.temperature,
+        "objective": record.objective,
+        "num_rows": record.num_rows,
+        "head": head_name,
+        # Further training keeps the config but changes these. Loading in half precision must not.
+        "head_fingerprints": [_fingerprint(head, dtype) for dtype in (torch.float32, torch.float16, torch.bfloat16)],
+    }
+    if record.uncalibrated_head is not None:
+        # In the config and not in a file of its own, which stock saving would drop and servers would try to load.
+        entry["uncalibrated_head"] = base64.b64encode(
+            safetensors.torch.save(record.uncalibrated_head.tensors())
+        ).decode()
+    setattr(model.config, CONFIG_KEY, entry)
+
+
+def _decode(text: str) -> Head:
+    tensors = safetensors.torch.load(base64.b64decode(text))
+    return Head(tensors["weight"], tensors.get("bias"))
+
+
+def _fingerprint(head: Head, dtype: torch.dtype = torch.float32) -> str:
+    values = torch.cat([tensor.flatten() for tensor in head.tensors().values()]).to(dtype).float()
+    return hashlib.sha256(values.numpy().astype("<f4").tobytes()).hexdigest()[:16]

@@ -1,0 +1,213 @@
+"""The wrapper that calibrates a model and saves it as a stock one."""
+
+import copy
+import os
+from contextlib import nullcontext
+from typing import Any, Self
+
+import torch
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.modeling_outputs import SequenceClassifierOutput
+from transformers.pipelines.base import SUPPORTED_PEFT_TASKS
+
+from ..core.arrays import as_temperature
+from ..core.errors import AmbiNLIError, warn
+from ..core.labels import apply_label_order
+from ..data.alignment import align
+from ..data.load import load_annotations
+from ..data.rows import text_rows
+from ..data.tables import Source, source_name
+from ..hub.saving import MODEL_FILES, staged_directory
+from ..inference import Runner
+from ..models import (
+    base_model_of,
+    check_single_label,
+    class_names,
+    find_tokenizer,
+    forward_options,
+    load_model,
+    model_name,
+)
+from .adapters import without_adapters
+from .folding import FoldableModel, name_classes
+from .head import Head, replaced_output
+from .loss import label_loss
+from .methods import check_fit_options
+from .model_fit import fit_head
+from .record import CONFIG_KEY, Record, read_record
+
+
+class TemperatureScaler(PreTrainedModel):
+    """A classifier whose `forward` gives calibrated logits. It works in `pipeline()` and in `Trainer.evaluate`.
+
+    Args:
+        model: A single-label text classifier, with or without LoRA adapters. It is never changed.
+        temperature: Relative to the uncalibrated model. Left out, the model keeps the calibration that it has.
+        processing_class: The tokenizer. By default, the one saved with the model.
+
+    Example:
+        >>> scaler = TemperatureScaler.from_pretrained("cross-encoder/nli-MiniLM2-L6-H768")
+        >>> scaler.fit("snli_1.0_test.jsonl.gz").save_pretrained("calibrated")
+    """
+
+    # Otherwise Trainer hands `forward` its own count of the labels.
+    accepts_loss_kwargs = False
+
+    # The calibration in force, and the one that is in the model's weights already.
+    _record: Record
+    _folded: Record
+    # Where no factor leads from one to the other: the last layer's name, and what stands in for it.
+    _new_head: tuple[str, Head] | None
+
+    def __init__(
+        self, model: Any, temperature: float | None = None, *, processing_class: PreTrainedTokenizerBase | None = None
+    ) -> None:
+        check_single_label(model)
+        # The base class would check the model's choice of attention against this class, which has none.
+        super().__init__(PreTrainedConfig())
+        self.config = copy.deepcopy(model.config)
+        self.name_or_path = getattr(model, "name_or_path", "")
+        self.processing_class = (
+            getattr(model, "processing_class", None) if processing_class is None else processing_class
+        )
+
+        if isinstance(model, TemperatureScaler):
+            self.model: Any = model.model
+            self._folded, self._record, self._new_head = model._folded, model._record, model._new_head
+        else:
+            self.model = model
+            self._folded = read_record(without_adapters(model)) if hasattr(model.config, CONFIG_KEY) else Record()
+            self._record, self._new_head = self._folded, None
+        self.training = model.training
+        if temperature is not None:
+            self.temperature = temperature
+
+    @classmethod
+    def from_pretrained(cls, name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:  # type: ignore[override]
+        """Load a classifier, its tokenizer and any calibration that it has.
+
+        `temperature` and `processing_class` go to the constructor, and other keywords to transformers.
+        """
+        temperature, tokenizer = kwargs.pop("temperature", None), kwargs.pop("processing_class", None)
+        model = load_model(name_or_path, **kwargs)
+        tokenizer = find_tokenizer(model, name_or_path, **kwargs) if tokenizer is None else tokenizer
+        return cls(model, temperature, processing_class=tokenizer)
+
+    @property
+    def temperature(self) -> float | None:
+        """What the uncalibrated model's logits are divided by, or None after any method but `temperature`."""
+        return self._record.temperature
+
+    @temperature.setter
+    def temperature(self, value: float) -> None:
+        temperature = as_temperature(value)
+        record = Record(temperature=temperature)
+        if self._folded.temperature is None:
+            foldable = FoldableModel(self.model)
+            self._adopt(foldable, foldable.uncalibrated_head.times(1 / temperature), record)
+        else:
+            self._record, self._new_head = record, None
+
+    def forward(
+        self,
+        input_ids: torch.Tensor | None = None,
+        attention_mask: torch.Tensor | None = None,
+        token_type_ids: torch.Tensor | None = None,
+        labels: torch.Tensor | None = None,
+        **kwargs: Any,
+    ) -> SequenceClassifierOutput:
+        """Give calibrated `(B, K)` logits and, for `(B,)` or `(B, K)` labels, the cross-entropy against them."""
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids}
+        inputs = {name: value for name, value in inputs.items() if value is not None}
+        swap: Any = nullcontext()
+        if self._new_head is not None:
+            name, head = self._new_head
+            swap = replaced_output(base_model_of(self.model).get_submodule(name), lambda features, _: head(features))
+        # The labels stay out: given distributions, the model would turn itself into a multi-label one.
+        with swap:
+            output = self.model(**inputs | kwargs | forward_options(self.model))
+        logits = output.logits.float() * self._factor()
+        loss: Any = None if labels is None else label_loss(logits, labels)
+        return SequenceClassifierOutput(
+            loss=loss, logits=logits, hidden_states=output.get("hidden_states"), attentions=output.get("attentions")
+        )
+
+    def fit(
+        self,
+        dataset: Source,
+        *,
+        method: str = "temperature",
+        objective: str = "cross_entropy",
+        label_order: str | list[str] | None = None,
+        max_length: int | None = None,
+        device: str | torch.device | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """Calibrate on rows that the model was not trained on, in place of any earlier calibration.
+
+        Args:
+            dataset: What `load_annotations` takes or gives.
+            method: `temperature`, `vector`, `matrix`, `head` (refit the last layer) or `auto` (pick one by
+                cross-validation). Only the first is sure to keep accuracy.
+            objective: `cross_entropy` or `jsd` against the votes; `nll` or `ece` against the gold label.
+            label_order: The model's classes by index, for a checkpoint that only says `LABEL_0`.
+            max_length: Longer rows are cut, with a warning that counts them. By default, the model's limit.
+            device: By default, a GPU where there is one.
+            seed: Of the folds of cross-validation.
+        """
+        check_fit_options(method, objective)
+        classes = apply_label_order(class_names(self), label_order, model_name(self))
+        annotations = load_annotations(dataset)
+        alignment = align(annotations, source_name(dataset), classes, model_name(self))
+        runner = Runner(find_tokenizer(self), max_length, device)
+        foldable = FoldableModel(self.model)
+        head, record = fit_head(
+            foldable, runner, text_rows(annotations), alignment, method=method, objective=objective, seed=seed
+        )
+        self._adopt(foldable, head, record)
+        name_classes(self.config, classes)
+        return self
+
+    def merge_and_unload(self) -> PreTrainedModel:
+        """Return a new stock model, in float32, with the calibration folded into its last layer."""
+        return copy.deepcopy(self._fold(FoldableModel(self.model)))
+
+    def save_pretrained(self, directory: str | os.PathLike[str], **kwargs: Any) -> None:  # type: ignore[override]
+        """Save a stock model with the calibration folded in, its tokenizer and a card. An error changes nothing.
+
+        As in transformers, a model that is already in `directory` is replaced, and other files stay. Keywords
+        such as `max_shard_size` go to the stock `save_pretrained`.
+        """
+        if kwargs.pop("state_dict", None) is not None or kwargs.pop("push_to_hub", False):
+            raise AmbiNLIError(
+                "save_pretrained takes no state_dict or push_to_hub here. Use merge_and_unload() first."
+            )
+        if not kwargs.pop("is_main_process", True):
+            return
+        foldable = FoldableModel(self.model)
+        try:
+            tokenizer = find_tokenizer(self)
+        except AmbiNLIError as error:
+            tokenizer = None
+            warn(f"The model is saved without a tokenizer, which pipeline() needs. {error}")
+        with staged_directory(directory, MODEL_FILES, overwrite=True, any_author=True) as staging:
+            foldable.save(self._fold(foldable), tokenizer, staging, **kwargs)
+
+    def _factor(self) -> float:
+        if self._new_head is not None or self._record.temperature is None or self._folded.temperature is None:
+            return 1.0
+        return self._folded.temperature / self._record.temperature
+
+    def _adopt(self, foldable: FoldableModel, head: Head, record: Record) -> None:
+        self._folded, self._record = foldable.record, record
+        is_a_factor = record.temperature is not None and foldable.record.temperature is not None
+        self._new_head = None if is_a_factor else (foldable.head_name, head)
+
+    def _fold(self, foldable: FoldableModel) -> PreTrainedModel:
+        head = foldable.head.times(self._factor()) if self._new_head is None else self._new_head[1]
+        return foldable.fold(head, self._record, class_names(self))
+
+
+# The only list through which pipeline() accepts a wrapper without logging an error. Not a public interface.
+for _task in ("text-classification", "sentiment-analysis"):
+    SUPPORTED_PEFT_TASKS[_task].append(TemperatureScaler.__name__)

@@ -1,0 +1,132 @@
+"""Find the best temperature for each objective."""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq, minimize_scalar
+
+from ..core.arrays import Floats, Indices, row_sums, softmax
+from ..scoring.formulas import calibration_error, confidence_bins, js_distances
+from ..targets import Targets
+
+# The search runs over log(T / gap), where gap is the typical lead of the top logit. So logits times 50 give
+# a temperature times 50, bounds included.
+_LOW, _HIGH = np.log(1e-3), np.log(1e3)
+_ECE_BINS = 10
+_ECE_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class TemperatureFit:
+    temperature: float
+    # Why the temperature is not an optimum inside the bounds, if it is not.
+    problem: str | None = None
+
+
+def fit_temperature(logits: Floats, targets: Targets, objective: str) -> TemperatureFit:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    leads = -np.where(shifted < 0, shifted, -np.inf).max(axis=1)
+    if not np.isfinite(leads).any():
+        return TemperatureFit(
+            1.0, "Every row gives all classes the same logit, so no temperature changes anything. Check the model."
+        )
+    gap = float(np.median(leads[np.isfinite(leads)]))
+    shifted /= gap
+
+    if objective == "ece":
+        optimum = _minimise_ece(shifted, targets.majority)
+    elif objective == "jsd":
+        shares = targets.distribution()
+        optimum = _minimise_smooth(lambda log_t: js_distances(softmax(shifted / np.exp(log_t)), shares).mean())
+    else:
+        optimum = _minimise_cross_entropy(shifted, targets.distribution())
+    temperature = gap * float(np.exp(optimum))
+    return TemperatureFit(temperature, _explain_bound(optimum, temperature, shifted, targets))
+
+
+def _minimise_cross_entropy(shifted: Floats, shares: Floats) -> float:
+    """The loss is convex in 1/T, so its optimum is the one root of its slope."""
+    target_logit = np.einsum("nk,nk->", shares, shifted)
+
+    def slope(log_t: float) -> float:
+        weights = np.exp(shifted / np.exp(log_t))
+        return float(target_logit - (np.einsum("nk,nk->n", weights, shifted) / row_sums(weights)).sum())
+
+    if slope(_LOW) >= 0:
+        return float(_LOW)
+    if slope(_HIGH) <= 0:
+        return float(_HIGH)
+    return float(brentq(slope, _LOW, _HIGH, xtol=1e-12))
+
+
+def _minimise_smooth(loss: Callable[[float], float]) -> float:
+    """The loss may have several dips: find them on a grid, then refine each."""
+    grid = np.linspace(_LOW, _HIGH, 141)
+    losses = np.array([loss(point) for point in grid])
+    padded = np.concatenate([[np.inf], losses, [np.inf]])
+    dips = np.flatnonzero((losses < padded[:-2]) & (losses <= padded[2:]))
+    best, lowest = min((_LOW, losses[0]), (_HIGH, losses[-1]), key=lambda end: end[1])
+    for dip in dips.tolist():
+        bounds = grid[max(dip - 1, 0)], grid[min(dip + 1, len(grid) - 1)]
+        refined = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-10})
+        for point, value in ((grid[dip], losses[dip]), (refined.x, refined.fun)):
+            # A loss that levels off toward a bound has no optimum inside, whatever rounding says.
+            if value < lowest - 1e-12:
+                best, lowest = point, value
+    return float(best)
+
+
+def _minimise_ece(shifted: Floats, labels: Indices) -> float:
+    """Branch and bound, since ECE jumps whenever a row changes bin and a local search would stop at any jump."""
+    correct = np.equal(shifted.argmax(axis=1), labels)
+
+    def confidence(log_t: float) -> Floats:
+        return 1 / row_sums(np.exp(shifted / np.exp(log_t)))
+
+    lowest, best = min((calibration_error(confidence(end), correct, _ECE_BINS), end) for end in (_LOW, _HIGH))
+    intervals = [(0.0, _LOW, _HIGH)]
+    while intervals and intervals[0][0] < lowest - _ECE_TOLERANCE:
+        _, low, high = heapq.heappop(intervals)
+        middle = (low + high) / 2
+        sharpest, central, flattest = confidence(low), confidence(middle), confidence(high)
+        if (error := calibration_error(central, correct, _ECE_BINS)) < lowest:
+            lowest, best = error, middle
+        if high - low > _ECE_TOLERANCE:
+            heapq.heappush(intervals, (_least_ece(central, sharpest, correct), low, middle))
+            heapq.heappush(intervals, (_least_ece(flattest, central, correct), middle, high))
+    return float(best)
+
+
+def _least_ece(least: Floats, most: Floats, correct: np.ndarray) -> float:
+    """A lower bound on ECE while each row's confidence stays between `least` and `most`."""
+    first, last = confidence_bins(least, _ECE_BINS), confidence_bins(most, _ECE_BINS)
+
+    def total_in_each_bin(gaps: Floats) -> Floats:
+        steps = np.bincount(first, gaps, _ECE_BINS + 1) - np.bincount(last + 1, gaps, _ECE_BINS + 1)
+        return np.cumsum(steps[:-1], dtype=np.float64)
+
+    # A row that may be in several bins adds to each of them either its gap or nothing.
+    smallest, largest, moves = correct - most, correct - least, first != last
+    floors = total_in_each_bin(np.where(moves, np.minimum(smallest, 0), smallest))
+    ceilings = total_in_each_bin(np.where(moves, np.maximum(largest, 0), largest))
+    by_bin = np.maximum(floors, 0).sum() - np.minimum(ceilings, 0).sum()
+    return float(max(by_bin, smallest.sum(), -largest.sum()) / len(correct))
+
+
+def _explain_bound(optimum: float, temperature: float, shifted: Floats, targets: Targets) -> str | None:
+    if optimum >= _HIGH:
+        return (
+            f"The temperature ended at its upper bound, {temperature:.3g}: the logits do no better than a uniform "
+            "guess on these rows. Check that the classes are in the same order and that the logits are not negated."
+        )
+    if optimum > _LOW:
+        return None
+    if np.array_equal(shifted.argmax(axis=1), targets.majority):
+        cause = "the logits separate the classes perfectly on these rows"
+        fix = "Fit on rows that the model was not trained on, with some that it gets wrong or that people dispute."
+    else:
+        cause = "this objective rewards certainty on these rows"
+        fix = "Use the cross_entropy objective, or more votes a row."
+    return f"The temperature ended at its lower bound, {temperature:.3g}: {cause}, so sharper is always better. {fix}"

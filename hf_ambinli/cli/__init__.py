@@ -1,0 +1,30 @@
+"""The `hf-ambinli` command: arguments in, tables out."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ..core.errors import AmbiNLIError, AmbiNLIWarning
+from .commands import app
+from .output import say
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A user's mistake is one message and exit status 2."""
+    with warnings.catch_warnings():
+        show_others = warnings.showwarning
+
+        def show(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+            if issubclass(category, AmbiNLIWarning):
+                say(f"Warning: {message}")
+            else:
+                show_others(message, category, *args, **kwargs)
+
+        warnings.simplefilter("default", AmbiNLIWarning)
+        warnings.showwarning = show
+        try:
+            app(arguments, prog_name="hf-ambinli")
+        except (AmbiNLIError, OSError) as error:
+            say(f"Error: {error}")
+            sys.exit(2 if isinstance(error, AmbiNLIError) else 1)

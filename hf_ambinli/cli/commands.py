@@ -1,0 +1,171 @@
+"""The commands. Each imports its workflow only when it runs, so that `--help` answers at once."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from ..core.errors import AmbiNLIError
+from . import options as shared
+from .output import print_before_and_after, print_comparison, say
+
+app = Typer(
+    help="Calibrate a text classifier to people's votes, and measure how close it comes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_DEMO_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
+_DEMO_NOTE = """The demo's votes are model-labelled and illustrative: its figures say nothing about quality.
+Lower is better, except for accuracy, f1_macro and sharpness. With few votes a row, as here, trust kl over jsd."""
+_NEXT_STEP = """
+Now with your own votes, as JSON Lines with one row an example:
+
+  {{"premise": "...", "hypothesis": "...", "votes": ["neutral", "entailment", "neutral"]}}
+
+  hf-ambinli calibrate {model} --fit fit.jsonl --eval test.jsonl --out calibrated"""
+
+
+@app.command()
+def demo(
+    model: Annotated[str, Option(metavar="NAME", help="An NLI model's folder or Hub id.")] = _DEMO_MODEL,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Keep the calibrated model here.")] = None,
+    device: shared.Device = None,
+    as_json: shared.AsJson = False,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Calibrate a small NLI model on a built-in, model-labelled sample."""
+    say(f"Calibrating {model} on the built-in sample.")
+    from ..workflows.calibrate import calibrate
+    from ..workflows.demo import load_demo_halves
+
+    fit, held_out = load_demo_halves()
+    with tempfile.TemporaryDirectory() as scratch:
+        results = calibrate(model, fit, [held_out], out or Path(scratch), device=device, overwrite=overwrite)
+    print_before_and_after(results, as_json)
+    # With --json, standard output holds nothing else.
+    (say if as_json else print)(f"\n{_DEMO_NOTE}\n{_NEXT_STEP.format(model=model)}")
+
+
+@app.command()
+def calibrate(
+    model: shared.Model,
+    fit: Annotated[list[str], Option(metavar="DATA", help="Votes to fit on. The model should not have seen them.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where to save the model and results.json.")],
+    evaluations: Annotated[
+        list[str] | None, Option("--eval", metavar="DATA", help="Score before and after on this. Repeatable.")
+    ] = None,
+    method: Annotated[str, Option(metavar="NAME", help="temperature, vector, matrix, head or auto.")] = "temperature",
+    objective: Annotated[str, Option(metavar="NAME", help="cross_entropy, nll, ece or jsd.")] = "cross_entropy",
+    text_columns: shared.TextColumns = None,
+    label_column: shared.LabelColumn = None,
+    labels: shared.Labels = None,
+    max_samples: shared.MaxSamples = None,
+    seed: shared.Seed = 0,
+    label_orders: shared.LabelOrders = None,
+    max_length: shared.MaxLength = None,
+    device: shared.Device = None,
+    as_json: shared.AsJson = False,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Fit a model's probabilities to votes, and save it as a stock model."""
+    if len(fit) > 1:
+        raise AmbiNLIError("--fit takes one dataset. Join the files first.")
+    from ..workflows.options import DataOptions
+
+    data_options = DataOptions(text_columns, label_column, labels, max_samples, seed)
+    fit_data, *evaluation_data = data_options.load([*fit, *dict.fromkeys(evaluations or ())])
+
+    from ..workflows.calibrate import calibrate
+
+    results = calibrate(
+        model,
+        fit_data,
+        evaluation_data,
+        out,
+        method=method,
+        objective=objective,
+        label_orders=label_orders or (),
+        max_length=max_length,
+        device=device,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    print_before_and_after(results, as_json)
+    say(f'\nSaved. Load it with: pipeline("text-classification", {json.dumps(str(out), ensure_ascii=False)})')
+    if not evaluations:
+        say("Nothing was scored. Add --eval DATA to see the model before and after.")
+
+
+@app.command()
+def evaluate(
+    models: Annotated[list[str], Argument(metavar="MODEL...", help="Folders, Hub ids or files of predictions.")],
+    evaluations: Annotated[list[str], Option("--eval", metavar="DATA", help="Votes to score against. Repeatable.")],
+    temperatures: Annotated[
+        list[str] | None,
+        Option("--temperature", metavar="T", help="Also score at this temperature. Repeatable, or as 1.5,2,3."),
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Where to save results.json.")] = None,
+    text_columns: shared.TextColumns = None,
+    label_column: shared.LabelColumn = None,
+    labels: shared.Labels = None,
+    max_samples: shared.MaxSamples = None,
+    seed: shared.Seed = 0,
+    label_orders: shared.LabelOrders = None,
+    max_length: shared.MaxLength = None,
+    device: shared.Device = None,
+    as_json: shared.AsJson = False,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Score models, or files of their predictions, against votes."""
+    from ..workflows.evaluate import evaluate
+    from ..workflows.options import DataOptions
+
+    results = evaluate(
+        models,
+        DataOptions(text_columns, label_column, labels, max_samples, seed).load([*dict.fromkeys(evaluations)]),
+        out,
+        temperatures=[value for values in temperatures or () for value in values.split(",")],
+        label_orders=label_orders or (),
+        max_length=max_length,
+        device=device,
+        overwrite=overwrite,
+    )
+    print_comparison(results, as_json)
+
+
+@app.command()
+def predict(
+    model: shared.Model,
+    data: Annotated[str, Argument(metavar="DATA", help="Texts or pairs, with or without labels.")],
+    out: Annotated[Path, Option(metavar="FILE", help=".jsonl, .csv, .parquet, or .json for ChaosNLI's scoreboard.")],
+    file_format: Annotated[
+        str | None, Option("--format", metavar="NAME", help="jsonl, csv, parquet or scoreboard, whatever the name.")
+    ] = None,
+    text_columns: shared.TextColumns = None,
+    max_samples: shared.MaxSamples = None,
+    seed: shared.Seed = 0,
+    label_orders: shared.LabelOrders = None,
+    max_length: shared.MaxLength = None,
+    device: shared.Device = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Write a model's label, probabilities and logits for every row."""
+    from ..workflows.options import DataOptions
+    from ..workflows.predict import predict
+
+    count = predict(
+        model,
+        data,
+        out,
+        DataOptions(text_columns, max_samples=max_samples, seed=seed),
+        file_format=file_format,
+        label_orders=label_orders or (),
+        max_length=max_length,
+        device=device,
+        overwrite=overwrite,
+    )
+    say(f"Wrote {count:,} predictions to {out}.")

@@ -1,0 +1,47 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+_DATA, _MODEL, _OUTPUT = "Data", "Model", "Output"
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A classifier's folder or Hub id.")]
+
+TextColumns = Annotated[
+    list[str] | None,
+    Option(
+        "--text-column", metavar="NAME", help="The text's column. Give it twice for a pair.", rich_help_panel=_DATA
+    ),
+]
+LabelColumn = Annotated[
+    str | None, Option(metavar="NAME", help="The column of labels, votes, counts or shares.", rich_help_panel=_DATA)
+]
+Labels = Annotated[
+    str | None, Option(metavar="A,B,C", help="The data's classes, in the order of its numbers.", rich_help_panel=_DATA)
+]
+MaxSamples = Annotated[
+    int | None, Option(min=1, metavar="N", help="Use a seeded sample of each dataset.", rich_help_panel=_DATA)
+]
+Seed = Annotated[int, Option(min=0, metavar="N", help="For samples and cross-validation.", rich_help_panel=_DATA)]
+
+LabelOrders = Annotated[
+    list[str] | None,
+    Option(
+        "--label-order",
+        metavar="A,B,C",
+        help="The classes of each model that does not name them, in the order of its outputs. MODEL=A,B,C for one.",
+        rich_help_panel=_MODEL,
+    ),
+]
+MaxLength = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="Cut texts to this many tokens, not the model's limit.", rich_help_panel=_MODEL),
+]
+Device = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Such as cpu or cuda:1. By default, a GPU if there is one.", rich_help_panel=_MODEL),
+]
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON in place of tables.", rich_help_panel=_OUTPUT)]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.", rich_help_panel=_OUTPUT)]

@@ -1,0 +1,68 @@
+"""Tables and JSON go to standard output, and everything else to standard error."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+if TYPE_CHECKING:
+    from ..workflows.results import Results
+
+_HEADLINE_METRICS = ("jsd", "kl", "nll", "accuracy", "ece", "sharpness")
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def print_before_and_after(results: "Results", as_json: bool) -> None:
+    if as_json:
+        print(results.to_json())
+        return
+    if fit := results.calibration:
+        method = (
+            f"{fit['method']} calibration" if fit["temperature"] is None else f"temperature {fit['temperature']:.4g}"
+        )
+        print(f"\nFitted {method} on {fit['n']:,} rows of {fit['data']}, by {fit['objective']}.")
+    for data, baseline in results.baselines.items():
+        columns = [row["metrics"] for row in (*_rows_of(results, data), baseline)]
+        lines = ([name, *(_cell(metrics, name) for metrics in columns)] for name in columns[0])
+        _print_table(baseline, ["metric", "before", "after", "uniform"], lines)
+
+
+def print_comparison(results: "Results", as_json: bool) -> None:
+    if as_json:
+        print(results.to_json())
+        return
+    for data, baseline in results.baselines.items():
+        rows = _rows_of(results, data)
+        names = [name for name in _HEADLINE_METRICS if name in rows[0]["metrics"]]
+        lines = ([_row_label(row), *(_cell(row["metrics"], name) for name in names)] for row in (*rows, baseline))
+        _print_table(baseline, ["model", *names], lines)
+
+
+def _rows_of(results: "Results", data: str) -> list[dict[str, Any]]:
+    return [row for row in results.rows if row["data"] == data]
+
+
+def _row_label(row: Mapping[str, Any]) -> str:
+    return f"  at T = {row['temperature']:g}" if "temperature" in row else str(row.get("model") or row["name"])
+
+
+def _cell(metrics: Mapping[str, float], name: str) -> str:
+    return f"{metrics[name]:.4f}" if name in metrics else "-"
+
+
+def _print_table(baseline: Mapping[str, Any], headers: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
+    # In a narrow terminal the names wrap, and no figure is cut.
+    figures = (Column(header, justify="right", no_wrap=True) for header in headers[1:])
+    table = Table(Column(headers[0], overflow="fold"), *figures, box=box.SIMPLE_HEAD, show_edge=False)
+    for line in lines:
+        table.add_row(*line)
+    print(f"\n{baseline['data']} ({baseline['n']:,} rows)")
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.width = max(console.width, 80) if console.is_terminal else 1000
+    console.print(table)

@@ -1,0 +1,64 @@
+"""Calibrate a model, score it before and after, and save it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..calibration.folding import FoldableModel
+from ..calibration.methods import check_fit_options
+from ..calibration.model_fit import fit_head
+from ..core.arrays import softmax
+from ..core.errors import warn
+from ..data.alignment import align
+from ..data.rows import count_shared_rows, text_rows
+from ..hub.saving import MODEL_FILES, staged_directory
+from ..inference import Runner
+from ..models import class_names, find_tokenizer, load_model, pick_device
+from .options import LabelOrders, NamedDataset
+from .results import RESULTS_NAME, Results
+
+
+def calibrate(
+    name: str,
+    fit: NamedDataset,
+    evaluations: Sequence[NamedDataset],
+    out: Path,
+    *,
+    method: str = "temperature",
+    objective: str = "cross_entropy",
+    label_orders: Sequence[str] = (),
+    max_length: int | None = None,
+    device: str | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Results:
+    check_fit_options(method, objective)
+    orders, target_device = LabelOrders(label_orders, [name]), pick_device(device)
+    with staged_directory(out, (*MODEL_FILES, RESULTS_NAME), overwrite=overwrite) as staging:
+        model = load_model(name)
+        runner = Runner(find_tokenizer(model, name), max_length, target_device)
+        classes = orders.classes_of(name, class_names(model))
+        fit_alignment, *alignments = (align(data.dataset, data.name, classes, name) for data in (fit, *evaluations))
+        foldable = FoldableModel(model)
+        for data in evaluations:
+            if shared := count_shared_rows(data.dataset, fit.dataset):
+                warn(
+                    f"{shared:,} of the {len(data.dataset):,} rows of {data.name} are also in the fit data, so its "
+                    "scores after calibration may be too good. Take them out of one or the other."
+                )
+
+        head, record = fit_head(
+            foldable, runner, text_rows(fit.dataset), fit_alignment, method=method, objective=objective, seed=seed
+        )
+        details = {"method": record.method, "temperature": record.temperature}
+        results = Results(calibration=details | {"objective": objective, "data": fit.name, "n": len(fit.dataset)})
+        for data, alignment in zip(evaluations, alignments, strict=True):
+            before, after = np.hsplit(foldable.run(runner, text_rows(data.dataset), data.name, foldable.head, head), 2)
+            alignment.check_order(before)
+            results.add(alignment, "raw", softmax(before))
+            results.add(alignment, "calibrated", softmax(after), **details)
+
+        foldable.save(foldable.fold(head, record, classes), runner.tokenizer, staging)
+        results.save(staging)
+    return results

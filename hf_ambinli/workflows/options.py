@@ -1,0 +1,80 @@
+"""The options that the commands share, and what they do to data and models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from datasets import Dataset
+
+from ..core.errors import AmbiNLIError, listed, warn
+from ..core.labels import apply_label_order, are_unnamed, class_keys, parse_class_names
+from ..data.classes import LABELS_OPTION
+from ..data.load import load_annotations
+from ..data.rows import sample_rows
+from ..data.tables import Table, read_table
+from ..data.texts import lift_example
+
+
+@dataclass(frozen=True)
+class NamedDataset:
+    name: str
+    dataset: Dataset
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    text_columns: Sequence[str] | None = None
+    label_column: str | None = None
+    labels: str | None = None
+    max_samples: int | None = None
+    seed: int = 0
+
+    def load(self, paths: Sequence[str]) -> list[NamedDataset]:
+        tables = [lift_example(read_table(path)) for path in paths]
+        labels = None if self.labels is None else parse_class_names(self.labels, LABELS_OPTION)
+        label_columns = None if self.label_column is None else [self.label_column]
+        datasets = []
+        for table in tables:
+            dataset = load_annotations(
+                table,
+                text_columns=self.text_columns if _applies(self.text_columns, table, tables) else None,
+                label_column=self.label_column if _applies(label_columns, table, tables) else None,
+                labels=labels,
+            )
+            datasets.append(NamedDataset(table.name, sample_rows(dataset, self.max_samples, self.seed)))
+        return datasets
+
+
+def _applies(columns: Sequence[str] | None, table: Table, tables: Sequence[Table]) -> bool:
+    """Columns named for one's own file must not stop a corpus beside it from loading."""
+    if not columns:
+        return False
+    if all(map(table.find, columns)) or not any(all(map(other.find, columns)) for other in tables):
+        return True
+    warn(f"{table.name} lacks {listed(columns)}, so its usual columns are read.")
+    return False
+
+
+class LabelOrders:
+    """The values of `--label-order`: `a,b,c` for each model without class names, or `MODEL=a,b,c` for one."""
+
+    def __init__(self, values: Sequence[str], models: Sequence[str]) -> None:
+        self._order_of: dict[str, list[str]] = {}
+        for value in values:
+            model, _, order = value.rpartition("=")
+            if model and model not in models:
+                raise AmbiNLIError(f"--label-order is for {model}, which is not one of the models: {listed(models)}.")
+            if model in self._order_of:
+                raise AmbiNLIError(
+                    "--label-order is given twice for the same model. Give each its own as MODEL=a,b,c."
+                )
+            self._order_of[model] = parse_class_names(order, "--label-order")
+
+    def classes_of(self, model: str, own_names: Sequence[str]) -> list[str]:
+        if model in self._order_of:
+            return apply_label_order(own_names, self._order_of[model], model)
+        shared = self._order_of.get("")
+        if are_unnamed(own_names):
+            return apply_label_order(own_names, shared, model)
+        if shared and class_keys(shared) != class_keys(own_names):
+            warn(f"{model} names its classes ({listed(own_names)}), so --label-order is not applied to it.")
+        return list(own_names)

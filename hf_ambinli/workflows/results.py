@@ -1,0 +1,40 @@
+"""What the commands measure, in the form of results.json. See docs/formats.md."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Floats
+from ..data.alignment import Alignment
+from ..scoring.formulas import all_metrics
+
+RESULTS_NAME = "results.json"
+_FORMAT_VERSION = 1
+# A uniform guess has no top class, so these would only tell how ties are broken.
+_NEED_A_TOP_CLASS = ("accuracy", "f1_macro", "ece")
+
+
+@dataclass
+class Results:
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    baselines: dict[str, dict[str, Any]] = field(default_factory=dict)
+    calibration: dict[str, Any] | None = None
+
+    def add(self, alignment: Alignment, variant: str, probabilities: Floats, **details: Any) -> None:
+        data, targets = alignment.data_name, alignment.targets
+        row = {"model": alignment.model_name, "data": data, "variant": variant, "n": len(probabilities)}
+        self.rows.append(row | details | {"metrics": all_metrics(probabilities, targets)})
+        if data not in self.baselines:
+            uniform = all_metrics(np.full(probabilities.shape, 1 / targets.num_classes), targets)
+            metrics = {name: value for name, value in uniform.items() if name not in _NEED_A_TOP_CLASS}
+            self.baselines[data] = {"name": "uniform", "data": data, "n": len(probabilities), "metrics": metrics}
+
+    def to_json(self) -> str:
+        content = {"format_version": _FORMAT_VERSION, "results": self.rows, "baselines": list(self.baselines.values())}
+        return json.dumps(content | ({"calibration": self.calibration} if self.calibration else {}), indent=2)
+
+    def save(self, directory: Path) -> None:
+        (directory / RESULTS_NAME).write_text(self.to_json() + "\n", encoding="utf-8")

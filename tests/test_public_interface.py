@@ -1,0 +1,87 @@
+"""Programs written against a release must keep working: lines here may gain keywords, and never lose or change any."""
+
+import doctest
+import importlib
+import inspect
+import operator
+import subprocess
+import sys
+
+import pytest
+from typer.main import get_command
+
+import hf_ambinli
+from hf_ambinli.cli.commands import app
+
+SIGNATURES = {
+    "load_annotations": "(source, *, split=None, text_columns=None, label_column=None, labels=None)",
+    "score": "(predictions, references, *, majority_labels=None, n_bins=10)",
+    "scoring.jsd": "(predictions, references)",
+    "scoring.ece": "(predictions, references, *, majority_labels=None, n_bins=10)",
+    "scoring.sharpness": "(predictions)",
+    "metric_path": "(name)",
+    "compute_metrics": "(eval_pred)",
+    "predict_logits": "(model, dataset, *, processing_class=None, max_length=None, device=None)",
+    "fit_calibration": "(logits, references, *, method='temperature', objective='cross_entropy', "
+    "majority_labels=None, seed=0)",
+    "Calibration.transform": "(self, logits)",
+    "Calibration.predict_proba": "(self, logits)",
+    "TemperatureScaler": "(model, temperature=None, *, processing_class=None)",
+    "TemperatureScaler.from_pretrained": "(name_or_path, **kwargs)",
+    "TemperatureScaler.forward": "(self, input_ids=None, attention_mask=None, token_type_ids=None, labels=None, "
+    "**kwargs)",
+    "TemperatureScaler.fit": "(self, dataset, *, method='temperature', objective='cross_entropy', label_order=None, "
+    "max_length=None, device=None, seed=0)",
+    "TemperatureScaler.merge_and_unload": "(self)",
+    "TemperatureScaler.save_pretrained": "(self, directory, **kwargs)",
+}
+_SHARED = "--text-column --max-samples --seed --label-order --max-length --device --overwrite --out"
+FLAGS = {
+    "demo": "--model --out --device --json --overwrite",
+    "calibrate": f"{_SHARED} --fit --eval --method --objective --label-column --labels --json",
+    "evaluate": f"{_SHARED} --eval --temperature --label-column --labels --json",
+    "predict": f"{_SHARED} --format",
+}
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_signature(name):
+    signature = inspect.signature(operator.attrgetter(name)(hf_ambinli))
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+    assert str(inspect.Signature(bare)) == SIGNATURES[name]
+
+
+def test_every_public_name_is_held():
+    held = {name.partition(".")[0] for name in SIGNATURES} - {"scoring"}
+    assert set(hf_ambinli.__all__) == held | {"AmbiNLIError", "AmbiNLIWarning"}
+    assert issubclass(hf_ambinli.AmbiNLIError, ValueError)
+    assert issubclass(hf_ambinli.AmbiNLIWarning, UserWarning)
+
+
+def test_commands_and_flags():
+    found = {
+        name: {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
+        for name, command in get_command(app).commands.items()
+    }
+    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+
+
+@pytest.mark.parametrize("module", ["scoring.metrics", "scoring.integrations", "calibration.fit", "data.load"])
+def test_docstring_examples(module):
+    outcome = doctest.testmod(importlib.import_module(f"hf_ambinli.{module}"))
+    assert outcome.attempted > 0
+    assert outcome.failed == 0
+
+
+def test_arrays_and_help_do_not_import_torch():
+    program = """
+import atexit, sys
+import hf_ambinli
+from hf_ambinli.cli import main
+hf_ambinli.score([[0.5, 0.5]], [0])
+hf_ambinli.fit_calibration([[4, 0]], [[3, 1]], method="matrix")
+atexit.register(lambda: print(sorted({"torch", "transformers", "datasets"} & set(sys.modules))))
+main(["calibrate", "--help"])
+"""
+    output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert output.splitlines()[-1] == "[]"

@@ -125,6 +125,7 @@ def test_nli_classes_are_reordered_with_their_lists():
         ({"label": [0, 2]}, ["0", "1", "2"], [0, 2], None),
         ({"label": ["1", "0"]}, ["0", "1"], [1, 0], None),
         ({"label": ["y", "n", "Y "]}, ["n", "y"], [1, 0, 1], None),
+        ({"label": ["caf\u00e9", "cafe\u0301", "tea"]}, ["caf\u00e9", "tea"], [0, 0, 1], None),
         ({"label": ["entailment", "not_entailment"]}, ["entailment", "not_entailment"], [0, 1], None),
         ({"labels": [[1.0, 0.0], [0.0, 1.0]]}, ["0", "1"], [0, 1], None),
         ({"labels": [[3, 1], [2, 2]]}, ["0", "1"], [0, 0], [[3, 1], [2, 2]]),

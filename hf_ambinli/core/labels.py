@@ -1,6 +1,7 @@
 """Class names: when two spellings mean one class, and which of a model's outputs each class is."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from .errors import AmbiNLIError, listed
@@ -20,7 +21,7 @@ _NLI_SPELLINGS = {
 
 def spelling_key(name: str) -> str:
     """Reduce a name to what matters: `Not-Entailment` to `not_entailment`, `LABEL_2` to `2`."""
-    key = re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", name.strip().casefold())
+    key = re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", unicodedata.normalize("NFKC", name).strip().casefold())
     return re.sub(r"^label_(?=\d+$)", "", key)
 
 

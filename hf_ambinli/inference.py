@@ -12,16 +12,15 @@ from transformers import PreTrainedTokenizerBase
 from transformers.utils.logging import tqdm
 
 from .core.arrays import Floats
-from .core.batching import batch_indices, encode, length_limit, stack
+from .core.batching import batch_indices, check_vocabulary, encode, length_limit, settings_kept, stack
 from .core.errors import AmbiNLIError, warn
 from .data.load import load_texts
 from .data.rows import text_rows
 from .data.tables import Source, is_path, source_name
+from .loading import find_tokenizer, load_model
 from .models import (
     check_single_label,
-    find_tokenizer,
     forward_options,
-    load_model,
     model_name,
     ready_to_predict,
 )
@@ -78,7 +77,9 @@ class Runner:
         position_of = {texts: position for position, texts in enumerate(dict.fromkeys(rows))}
         positions = np.array([position_of[texts] for texts in rows])
         limit = length_limit(model, self.tokenizer, self.max_length)
-        encodings, truncated = encode(self.tokenizer, list(position_of), limit)
+        with settings_kept(self.tokenizer):
+            encodings, truncated = encode(self.tokenizer, list(position_of), limit)
+        check_vocabulary(model, encodings)
         if count := int(np.array(truncated)[positions].sum()):
             warn(f"Truncated {count:,} of the {len(rows):,} texts of {data_name} to {limit} tokens.")
 

@@ -1,89 +1,21 @@
-"""Load and inspect text classifiers, and run them without changing the caller's object."""
+"""Inspect text classifiers, and run them without changing the caller's object."""
 
 import copy
 import inspect
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from safetensors import SafetensorError
 from transformers import (
-    AutoModelForSequenceClassification,
-    AutoTokenizer,
     PreTrainedConfig,
     PreTrainedModel,
-    PreTrainedTokenizerBase,
 )
 from transformers.utils import logging as transformers_logging
 
-from .core.errors import AmbiNLIError, listed
+from .core.errors import AmbiNLIError, first_line, listed
 
 ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
-
-_HUB_OPTIONS = (
-    "cache_dir",
-    "force_download",
-    "local_files_only",
-    "revision",
-    "subfolder",
-    "token",
-    "trust_remote_code",
-)
-_LOADING_ERRORS = (OSError, ValueError, RuntimeError, ImportError, SafetensorError)
-
-
-def load_model(name_or_path: str | os.PathLike[str], **kwargs: Any) -> PreTrainedModel:
-    """Load a trained single-label classifier, in float32 unless `dtype` says otherwise."""
-    name = os.fspath(name_or_path)
-    if Path(name).is_file():
-        raise AmbiNLIError(f"{name} is a file, not a model. Give a model's folder or its id on the Hub.")
-    if "quantization_config" not in kwargs:
-        kwargs.setdefault("dtype", torch.float32)
-    try:
-        with quiet_transformers():
-            model, report = AutoModelForSequenceClassification.from_pretrained(
-                name, output_loading_info=True, **kwargs
-            )
-    except _LOADING_ERRORS as error:
-        raise AmbiNLIError(
-            f"The model {name} could not be loaded. Give a folder that holds a text classifier, or the id of one on "
-            f"the Hub; a private one needs `hf auth login`.\ntransformers said: {_first_line(error)}"
-        ) from error
-    if report["missing_keys"]:
-        raise AmbiNLIError(
-            f"{name} is not a trained classifier: {listed(sorted(report['missing_keys']), 4)} would be random. "
-            "Fine-tune it first, or pick a checkpoint that is fine-tuned for the task."
-        )
-    check_single_label(model)
-    return model
-
-
-def find_tokenizer(model: Any, source: str | os.PathLike[str] | None = None, **kwargs: Any) -> PreTrainedTokenizerBase:
-    """The tokenizer that the model carries, else the one saved at `source`, beside it or beside its adapter's base."""
-    if (tokenizer := getattr(model, "processing_class", None)) is not None:
-        return tokenizer
-    bases = (adapter.base_model_name_or_path for adapter in getattr(model, "peft_config", {}).values())
-    options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
-    cause = ""
-    for place in dict.fromkeys(filter(None, (source, model.name_or_path, *bases))):
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(place, **options)
-        except (*_LOADING_ERRORS, TypeError) as error:
-            cause = cause or f"\ntransformers said: {_first_line(error)}"
-            continue
-        # From a config alone, transformers builds a tokenizer that knows no words, and says nothing.
-        if (
-            len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys() - set(tokenizer.all_special_tokens))
-            > 1
-        ):
-            return tokenizer
-    raise AmbiNLIError(
-        f"There is no tokenizer for {source or model_name(model)}. Save one beside it, or in Python pass "
-        f"processing_class=.{cause}"
-    )
 
 
 def check_single_label(model: Any) -> None:
@@ -121,6 +53,11 @@ def base_model_of(model: Any) -> Any:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
+def name_classes(config: Any, classes: Sequence[str]) -> None:
+    config.id2label = dict(enumerate(classes))
+    config.label2id = {name: index for index, name in enumerate(classes)}
+
+
 def forward_options(model: Any) -> dict[str, bool]:
     """What a classifier's `forward` should get beside its inputs: named outputs, and no cache."""
     has_cache = "use_cache" in inspect.signature(base_model_of(model).forward).parameters
@@ -135,7 +72,7 @@ def pick_device(device: str | torch.device | None) -> torch.device:
         return torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise AmbiNLIError(
-            f"The device {device!r} cannot be used ({_first_line(error)}). Leave it out, or use cpu."
+            f"The device {device!r} cannot be used ({first_line(error)}). Leave it out, or use cpu."
         ) from None
 
 
@@ -151,12 +88,24 @@ def copy_sharing_weights(model: ModuleT) -> ModuleT:
     return copy.deepcopy(model, shared)
 
 
+def without_autocast(model: ModuleT) -> ModuleT:
+    """The model, or a copy without the mixed-precision `forward` that a bf16 or fp16 Trainer leaves on it."""
+    if "_original_forward" not in vars(model):
+        return model
+    # accelerate's own unwrapping, on a copy, would strip the class's decorators too.
+    plain = copy_sharing_weights(model)
+    for name in ("forward", "_original_forward"):
+        vars(plain).pop(name, None)
+    return plain
+
+
 @contextmanager
 def ready_to_predict(model: Any, device: str | torch.device | None = None) -> Iterator[Any]:
     """Lend the model, or a copy, in evaluation mode: on the best device, and in float32 if that is a CPU."""
     parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
     is_pinned = any(getattr(part, "hf_device_map", None) or getattr(part, "is_quantized", False) for part in parts)
     if not is_pinned:
+        model = without_autocast(model)
         target = model.device if device is None and model.device.type != "cpu" else pick_device(device)
         is_half = any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in model.parameters())
         dtype = torch.float32 if is_half and target.type == "cpu" else None
@@ -190,7 +139,3 @@ def quiet_transformers() -> Iterator[None]:
     finally:
         transformers_logging.set_verbosity(verbosity)
         transformers_logging.set_tqdm_hook(previous)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

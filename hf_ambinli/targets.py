@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 
 from .core.arrays import (
     SUM_TOLERANCE,
@@ -18,7 +19,7 @@ from .core.arrays import (
     row_sums,
     rows_of,
 )
-from .core.errors import AmbiNLIError
+from .core.errors import AmbiNLIError, warn
 
 # The label that transformers gives to rows that are to be left out.
 IGNORE_INDEX = -100
@@ -75,6 +76,68 @@ def votes_to_shares(votes: Floats, row_name: RowName) -> Floats:
             "Give whole vote counts, or shares that add up to 1 within 0.02."
         )
     return normalise(votes, totals)
+
+
+def smooth_labels(labels: ArrayLike, num_labels: int, *, target_probability: ArrayLike) -> Floats:
+    """Turn hard labels into distributions that give the other classes equal parts of what the label leaves.
+
+    Args:
+        labels: `(N,)` class indices.
+        num_labels: The number of classes, K.
+        target_probability: The label's share: one number, or `(N,)`, one for each row. In transformers' terms,
+            `label_smoothing_factor` is (1 - target_probability) K / (K - 1).
+
+    Returns:
+        `(N, K)` distributions.
+
+    Example:
+        >>> smooth_labels([0, 2], 3, target_probability=0.8).round(2).tolist()
+        [[0.8, 0.1, 0.1], [0.1, 0.1, 0.8]]
+    """
+    if not isinstance(num_labels, int | np.integer) or num_labels < 2:
+        raise AmbiNLIError(f"num_labels must be a whole number of at least 2, not {num_labels!r}.")
+    indices = _as_class_indices(as_floats(labels, "labels"), num_labels, "labels")
+    kept = as_target_probability(target_probability, num_labels)
+    if kept.shape not in ((), indices.shape):
+        raise AmbiNLIError(
+            f"target_probability has shape {kept.shape}. Give one number, or {len(indices):,}: one a row."
+        )
+    kept = kept.reshape(-1, 1)
+    return np.where(one_hot(indices, num_labels), kept, (1 - kept) / (num_labels - 1))
+
+
+def as_target_probability(value: ArrayLike, num_classes: int) -> Floats:
+    kept = as_floats(value, "values of target_probability")
+    if not ((kept > 0) & (kept <= 1)).all():
+        raise AmbiNLIError("target_probability must be above 0 and at most 1. It is the label's share, such as 0.8.")
+    if kept.min() < 1 / num_classes:
+        warn(
+            f"A target_probability of {kept.min():g} is under 1/{num_classes}, which makes the label the least likely "
+            "class. It is the label's share, such as 0.8, and not the amount of smoothing."
+        )
+    return kept
+
+
+def better_order(labels: Indices, picks: Indices, num_classes: int) -> tuple[list[int], float] | None:
+    """The renumbering, if any, under which labels agree far more often with the picks, and how often that is."""
+    confusion = np.zeros((num_classes, num_classes))
+    np.add.at(confusion, (labels, picks), 1)
+    old, new = linear_sum_assignment(confusion, maximize=True)
+    best = confusion[old, new].sum()
+    # The best of many orders gains something by chance alone, the more so with few rows and many classes.
+    chance = 1.5 * np.sqrt(len(labels) * num_classes)
+    is_far_better = best - confusion.trace() > max(0.1 * len(labels), chance)
+    return (new.tolist(), float(best / len(labels))) if is_far_better else None
+
+
+def warn_if_votes_are_out_of_order(gold: Indices, shares: Floats, data_name: str) -> None:
+    outvoted = int(np.sum(shares[np.arange(len(gold)), gold] < shares.max(axis=1)))
+    if 1 < outvoted == len(gold) or better_order(gold, shares.argmax(axis=1), shares.shape[1]):
+        warn(
+            f"In {outvoted:,} of the {len(gold):,} rows of {data_name}, the gold label does not have the most votes, "
+            "so its lists seem to be in another order than its classes. Reorder them, or give their order with "
+            "--labels. Note that align_labels_with_mapping reorders the label alone."
+        )
 
 
 def are_whole(array: Floats) -> NDArray[np.bool_]:

@@ -264,3 +264,23 @@ def test_the_demo_sample_is_varied_and_often_ambiguous():
     rows = [row for half in load_demo_halves() for row in half.dataset]
     assert len({row["text"] for row in rows}) == len(rows) == 200
     assert np.mean([max(row["label_dist"]) < 0.8 for row in rows]) > 0.5
+
+
+def test_predictions_without_ids_are_not_taken_for_another_files(run, tmp_path):
+    for name, rows in [("a.jsonl", TEST_ROWS), ("b.jsonl", TEST_ROWS[5:])]:
+        write_jsonl(tmp_path / name, [{key: row[key] for key in row if key != "id"} for row in rows])
+    run("predict", "model", "a.jsonl", "--out", "p.jsonl")
+    _, output, messages = run("evaluate", "p.jsonl", "--eval", "a.jsonl", "--json")
+    assert metrics_in(output) == [scores_at(1)]
+    assert "matched by row number" in messages
+    assert run("evaluate", "p.jsonl", "--eval", "b.jsonl")[0] == 2
+
+
+def test_the_input_is_spared_under_another_spelling(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert "is the input" in run("predict", "model", "test.jsonl", "--out=~/test.jsonl", "--overwrite")[2]
+
+
+def test_max_length_is_not_saved_in_the_tokenizer(run, tmp_path):
+    assert "Truncated" in run(*CALIBRATE, "--max-length", "6")[2]
+    assert json.loads((tmp_path / "out/tokenizer.json").read_text())["truncation"] is None

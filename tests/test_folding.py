@@ -3,7 +3,7 @@ import pytest
 import torch
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from scipy.special import softmax
-from transformers import BertForSequenceClassification, BertModel
+from transformers import BertForSequenceClassification, BertModel, RobertaForSequenceClassification
 
 from hf_ambinli import AmbiNLIError, AmbiNLIWarning, TemperatureScaler, predict_logits
 
@@ -167,3 +167,22 @@ def test_saving_without_a_tokenizer_warns(tmp_path):
     with pytest.warns(AmbiNLIWarning, match="without a tokenizer"):
         TemperatureScaler(make_model(), 2).save_pretrained(tmp_path)
     assert (tmp_path / "model.safetensors").is_file()
+
+
+@pytest.mark.parametrize("options", [{}, {"use_dora": True}])
+def test_an_adapter_sets_the_number_of_classes_of_a_bare_encoder(options, tmp_path):
+    make_model("roberta", classes=["LABEL_0", "LABEL_1"]).roberta.save_pretrained(tmp_path / "base")
+    base = RobertaForSequenceClassification.from_pretrained(tmp_path / "base", num_labels=3)
+    config = LoraConfig(task_type="SEQ_CLS", target_modules=["query"], init_lora_weights=False, **options)
+    model = get_peft_model(base, config).eval()
+    model.save_pretrained(tmp_path / "adapter")
+    logits = predict_logits(tmp_path / "adapter", PAIRS, processing_class=make_tokenizer("roberta"))
+    np.testing.assert_allclose(logits, logits_one_by_one(model, PAIRS), atol=1e-5)
+
+
+def test_an_adapter_that_leaves_weights_random_is_refused(tmp_path):
+    make_model().bert.save_pretrained(tmp_path / "base")
+    base = BertForSequenceClassification.from_pretrained(tmp_path / "base")
+    get_peft_model(base, lora_config(["query"])).save_pretrained(tmp_path / "adapter")
+    with pytest.raises(AmbiNLIError, match=r"classifier.weight would be random.*modules_to_save"):
+        TemperatureScaler.from_pretrained(tmp_path / "adapter")

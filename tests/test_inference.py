@@ -121,6 +121,7 @@ def test_models_that_would_give_wrong_numbers_are_refused(tmp_path):
         (lambda: predict_logits(tmp_path / "no-head", PAIRS), "classifier.weight would be random"),
         (lambda: predict_logits("nobody/no-such-model", PAIRS), "could not be loaded"),
         (lambda: predict_logits(make_model(), PAIRS), "processing_class"),
+        (lambda: predict(make_model(vocab_size=10), PAIRS), "model's own tokenizer"),
         (lambda: predict(broken, PAIRS), "NaN"),
         (lambda: predict(make_model().bert, PAIRS), "AutoModelForSequenceClassification"),
         (lambda: predict(make_model(), []), "empty"),

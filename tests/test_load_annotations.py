@@ -162,7 +162,7 @@ def test_columns_that_contradict_each_other_warn():
             0.8,
             0.2,
         ]
-    with pytest.warns(AmbiNLIWarning, match="read in the order entailment, neutral, contradiction"):
+    with pytest.warns(AmbiNLIWarning, match="seem to be in another order"):
         load_annotations(rows_with(label=["c", "e"], label_count=[[5, 0, 0], [0, 5, 0]]))
 
 
@@ -187,6 +187,7 @@ def test_columns_that_contradict_each_other_warn():
         (rows_with(label_dist=[[1, 0, 0], [1, 0], [0, 0, 1]]), {}, "row 1 has 2 classes"),
         (rows_with(label_dist=[[1, 0]]), {"labels": NLI}, "3 classes, but 2 numbers"),
         (rows_with(votes=[[0, 2, 1], [1, 1, 1]]), {}, "each person's vote or each class's count"),
+        (rows_with(labels=[[2, 2, 2], [0, 0, 1]]), {}, "each person's vote or each class's count"),
         (rows_with(label=["spam"], label_dist=[[0.9, 0.1]]), {}, "not their order.*--labels"),
     ],
 )
@@ -212,3 +213,30 @@ def test_bad_files_are_refused(content, message, tmp_path):
         (tmp_path / "rows.jsonl").write_bytes(content)
     with pytest.raises(AmbiNLIError, match=f"rows.jsonl.*{message}"):
         load_annotations(tmp_path / "rows.jsonl")
+
+
+@pytest.mark.parametrize("text_columns", ["joined", "hypothesis"])
+def test_chosen_columns_survive_loading_again(text_columns):
+    rows = [{"premise": "a", "hypothesis": "b", "joined": "a b", "gold_label": "e", "expert": "neutral"}]
+    dataset = load_annotations(rows, text_columns=text_columns, label_column="expert")
+    assert (dataset[0]["text"], dataset[0]["label"]) == (rows[0][text_columns], 1)
+    assert load_annotations(dataset).to_dict() == dataset.to_dict()
+
+
+def test_reordering_the_label_without_its_votes_warns():
+    dataset = load_annotations(rows_with(votes=[["e"], ["n"], ["c"]] * 10))
+    with pytest.warns(AmbiNLIWarning, match="align_labels_with_mapping"):
+        load_annotations(
+            dataset.align_labels_with_mapping({"neutral": 0, "entailment": 1, "contradiction": 2}, "label")
+        )
+
+
+def test_lewidi_format(tmp_path):
+    content = {"7": {"text": "Well.", "hard_label": "1", "soft_label": {"0": 0.4, "1": 0.6}, "other_info": {}}}
+    (tmp_path / "dev.json").write_text(json.dumps(content, indent=4))
+    assert load_annotations(tmp_path / "dev.json")[0] == {
+        "id": "7",
+        "text": "Well.",
+        "label": 1,
+        "label_dist": [0.4, 0.6],
+    }

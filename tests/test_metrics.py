@@ -11,7 +11,7 @@ from scipy.stats import entropy
 from sklearn.metrics import accuracy_score, brier_score_loss, f1_score, log_loss
 from transformers import EvalPrediction
 
-from hf_ambinli import AmbiNLIError, compute_metrics, fit_calibration, score
+from hf_ambinli import AmbiNLIError, AmbiNLIWarning, compute_metrics, fit_calibration, score
 from hf_ambinli.scoring import ece, jsd, sharpness
 
 from .tiny import read_jsonl
@@ -186,3 +186,10 @@ def test_compute_metrics_takes_logits_and_leaves_out_ignored_rows():
     expected = pytest.approx(score(softmax(logits[:2], axis=1), [0, 0]))
     assert compute_metrics(EvalPrediction(logits, np.array([0, 0, -100]))) == expected
     assert compute_metrics(EvalPrediction((logits, np.zeros((3, 4, 5))), np.array([0, 0, -100]))) == expected
+
+
+def test_compute_metrics_warns_of_classes_in_another_order_but_not_of_an_untrained_model():
+    labels = np.arange(60) % 3
+    with pytest.warns(AmbiNLIWarning, match="Accuracy is 0.00, but would be 1.00"):
+        compute_metrics((np.eye(3)[(labels + 1) % 3], labels))
+    assert compute_metrics(([[1, 0]] * 100, [1] * 90 + [0] * 10))["accuracy"] == 0.1

@@ -51,7 +51,7 @@ def test_someone_elses_model_is_refused_at_the_start(tmp_path):
 
 def test_a_file_that_would_be_loaded_instead_is_refused(tmp_path):
     (tmp_path / "adapter_config.json").write_text("mine")
-    with pytest.raises(AmbiNLIError, match="in place of the new weights"):
+    with pytest.raises(AmbiNLIError, match="holds an adapter"):
         write(tmp_path, NEW, any_author=True)
 
 
@@ -100,3 +100,17 @@ def test_places_that_cannot_hold_the_output(tmp_path):
             write(tmp_path / destination, NEW)
     with pytest.raises(AmbiNLIError, match="is a folder"):
         staged_file(tmp_path, overwrite=True).__enter__()
+
+
+def test_weights_that_someone_saved_over_ours_are_theirs(tmp_path):
+    write(tmp_path, NEW)
+    (tmp_path / "model.safetensors").write_text("fine-tuned")
+    with pytest.raises(AmbiNLIError, match="did not write"):
+        write(tmp_path, NEW)
+
+
+def test_replacing_anothers_model_leaves_no_part_of_it_and_nothing_else_goes(tmp_path):
+    for name in ("special_tokens_map.json", "model_backup.safetensors"):
+        (tmp_path / name).write_text("old")
+    write(tmp_path, NEW, any_author=True)
+    assert visible(tmp_path) == NEW | {"model_backup.safetensors": "old"}

@@ -232,3 +232,16 @@ def test_a_bad_temperature_is_refused(temperature):
 def test_models_of_other_kinds_are_refused(settings, message):
     with pytest.raises(AmbiNLIError, match=message):
         wrap(make_model(**settings))
+
+
+def test_a_later_label_order_replaces_an_earlier_one(votes_file):
+    scaler = wrap(make_model(classes=["LABEL_0", "LABEL_1", "LABEL_2"]))
+    scaler.fit(votes_file, method="matrix", label_order=MODEL_CLASSES[::-1])
+    assert scaler.fit(votes_file, label_order=MODEL_CLASSES).temperature == pytest.approx(2, rel=0.02)
+    assert scaler.fit(votes_file).config.id2label[0] == "contradiction"
+
+
+def test_a_change_to_the_wrappers_config_reaches_the_model():
+    scaler = TemperatureScaler(make_model("gpt2"), 2)
+    scaler.config.pad_token_id = 1
+    assert scaler(torch.tensor([[5, 6], [5, 1]])).logits.shape == (2, 3)

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
@@ -12,17 +13,19 @@ from ..core.arrays import Floats
 from ..hub.cards import calibrated_model_card
 from ..hub.saving import CARD_NAME
 from ..inference import Runner
-from ..models import class_names, copy_sharing_weights, quiet_transformers
+from ..models import class_names, copy_sharing_weights, name_classes, quiet_transformers, without_autocast
 from .adapters import without_adapters
 from .head import Head, cannot_fold, find_head, logits_agree, probe_logits, replaced_output
 from .record import Record, read_record, write_record
+
+Tap: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 
 
 class FoldableModel:
     """A view of the caller's model, which it never changes. Making one is the check that folding will work."""
 
     def __init__(self, model: Any) -> None:
-        self.model = without_adapters(model)
+        self.model = without_autocast(without_adapters(model))
         if getattr(self.model, "is_quantized", False):
             raise cannot_fold(model, "it is quantized", "Load it without quantization")
         if any(parameter.is_meta for parameter in self.model.parameters()):
@@ -33,15 +36,13 @@ class FoldableModel:
         self.record = read_record(self.model)
         self.uncalibrated_head = self.record.undo(self.head)
 
-    def run(
-        self, runner: Runner, rows: Sequence[tuple[str, ...]], data_name: str, *taps: Callable[..., torch.Tensor]
-    ) -> Floats:
-        """Run the model once, and give what each tap makes of the head's input, side by side."""
+    def tapped(self, *taps: Tap) -> AbstractContextManager[None]:
+        """Have the model give, as its logits, what each tap makes of the head's input, side by side."""
+        layer = self.model.get_submodule(self.head_name)
+        return replaced_output(layer, lambda features, _: torch.cat([tap(features) for tap in taps], dim=-1))
 
-        def tapped(features: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
-            return torch.cat([tap(features) for tap in taps], dim=-1)
-
-        with replaced_output(self.model.get_submodule(self.head_name), tapped):
+    def run(self, runner: Runner, rows: Sequence[tuple[str, ...]], data_name: str, *taps: Tap) -> Floats:
+        with self.tapped(*taps):
             return runner.run(self.model, rows, data_name)
 
     def fold(self, head: Head, record: Record, classes: Sequence[str]) -> PreTrainedModel:
@@ -75,11 +76,6 @@ class FoldableModel:
         record = read_record(reloaded)
         card = calibrated_model_card(self.model.name_or_path, class_names(folded), record.method, record.temperature)
         card.save(directory / CARD_NAME)
-
-
-def name_classes(config: Any, classes: Sequence[str]) -> None:
-    config.id2label = dict(enumerate(classes))
-    config.label2id = {name: index for index, name in enumerate(classes)}
 
 
 def _find_stock_class(model: Any) -> type[PreTrainedModel]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.arrays import Floats, softmax
-from ..core.errors import check_choice, warn
+from ..core.errors import warn
 from ..scoring.formulas import calibration_error, top_class
 from ..targets import Targets
 from .affine import Correction, cross_entropy_loss, fit_correction, is_clearly_lower, jsd_loss
@@ -24,11 +24,6 @@ class Fit:
     temperature: float
     weight: Floats | None = None
     bias: Floats | None = None
-
-
-def check_fit_options(method: str, objective: str) -> None:
-    check_choice("method", method, (*LOGIT_METHODS, *FEATURE_METHODS))
-    check_choice("objective", objective, OBJECTIVES)
 
 
 def fit_method(

@@ -17,23 +17,22 @@ from ..data.alignment import align
 from ..data.load import load_annotations
 from ..data.rows import text_rows
 from ..data.tables import Source, source_name
-from ..hub.saving import MODEL_FILES, staged_directory
+from ..hub.saving import MODEL_FILES, WEIGHT_FILES, staged_directory
 from ..inference import Runner
+from ..loading import find_tokenizer, load_model
 from ..models import (
     base_model_of,
     check_single_label,
     class_names,
-    find_tokenizer,
     forward_options,
-    load_model,
     model_name,
+    name_classes,
 )
 from .adapters import without_adapters
-from .folding import FoldableModel, name_classes
+from .folding import FoldableModel
 from .head import Head, replaced_output
 from .loss import label_loss
-from .methods import check_fit_options
-from .model_fit import fit_head
+from .model_fit import Fitter
 from .record import CONFIG_KEY, Record, read_record
 
 
@@ -65,7 +64,7 @@ class TemperatureScaler(PreTrainedModel):
         check_single_label(model)
         # The base class would check the model's choice of attention against this class, which has none.
         super().__init__(PreTrainedConfig())
-        self.config = copy.deepcopy(model.config)
+        self.config = model.config
         self.name_or_path = getattr(model, "name_or_path", "")
         self.processing_class = (
             getattr(model, "processing_class", None) if processing_class is None else processing_class
@@ -155,17 +154,18 @@ class TemperatureScaler(PreTrainedModel):
             device: By default, a GPU where there is one.
             seed: Of the folds of cross-validation.
         """
-        check_fit_options(method, objective)
-        classes = apply_label_order(class_names(self), label_order, model_name(self))
+        fitter = Fitter(method, objective, seed)
+        named = self if label_order is None else self.model
+        classes = apply_label_order(class_names(named), label_order, model_name(self))
         annotations = load_annotations(dataset)
         alignment = align(annotations, source_name(dataset), classes, model_name(self))
         runner = Runner(find_tokenizer(self), max_length, device)
         foldable = FoldableModel(self.model)
-        head, record = fit_head(
-            foldable, runner, text_rows(annotations), alignment, method=method, objective=objective, seed=seed
-        )
-        self._adopt(foldable, head, record)
-        name_classes(self.config, classes)
+        self._adopt(foldable, *fitter.fit_texts(foldable, runner, text_rows(annotations), alignment))
+        if classes != class_names(self):
+            # Until now the config was the caller's.
+            self.config = copy.deepcopy(self.config)
+            name_classes(self.config, classes)
         return self
 
     def merge_and_unload(self) -> PreTrainedModel:
@@ -190,7 +190,8 @@ class TemperatureScaler(PreTrainedModel):
         except AmbiNLIError as error:
             tokenizer = None
             warn(f"The model is saved without a tokenizer, which pipeline() needs. {error}")
-        with staged_directory(directory, MODEL_FILES, overwrite=True, any_author=True) as staging:
+        claims = WEIGHT_FILES if tokenizer is None else MODEL_FILES
+        with staged_directory(directory, claims, overwrite=True, any_author=True) as staging:
             foldable.save(self._fold(foldable), tokenizer, staging, **kwargs)
 
     def _factor(self) -> float:
@@ -206,6 +207,15 @@ class TemperatureScaler(PreTrainedModel):
     def _fold(self, foldable: FoldableModel) -> PreTrainedModel:
         head = foldable.head.times(self._factor()) if self._new_head is None else self._new_head[1]
         return foldable.fold(head, self._record, class_names(self))
+
+
+def fitted_scaler(
+    model: Any, tokenizer: PreTrainedTokenizerBase | None, foldable: FoldableModel, head: Head, record: Record
+) -> TemperatureScaler:
+    """Wrap a model in a calibration that was fitted elsewhere."""
+    scaler = TemperatureScaler(model, processing_class=tokenizer)
+    scaler._adopt(foldable, head, record)
+    return scaler
 
 
 # The only list through which pipeline() accepts a wrapper without logging an error. Not a public interface.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeAlias
 
 import numpy as np
@@ -24,7 +25,7 @@ def length_limit(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, max
     for name, module in model.named_modules():
         # RoBERTa and its kin number positions from just after the padding index.
         if name.endswith("position_embeddings") and (offset := getattr(module, "padding_idx", None)) is not None:
-            positions = min(positions, module.num_embeddings - offset - 1)
+            positions = min(positions, len(module.weight) - offset - 1)
     if max_length is None:
         return min((limit for limit in (positions, tokenizer.model_max_length) if 0 < limit < _NO_LIMIT), default=None)
 
@@ -56,6 +57,25 @@ def encode(
                     row, truncated[index] = dict(tokenizer(*rows[index], truncation=True, max_length=limit)), True
                 encodings[index] = {name: np.array(values, dtype=np.int32) for name, values in row.items()}
     return encodings, truncated
+
+
+@contextmanager
+def settings_kept(tokenizer: PreTrainedTokenizerBase) -> Iterator[None]:
+    """A call leaves its truncation and padding on a fast tokenizer, which would then save them in tokenizer.json."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    truncation, padding = (None, None) if backend is None else (backend.truncation, backend.padding)
+    try:
+        yield
+    finally:
+        if backend is not None:
+            backend.enable_truncation(**truncation) if truncation else backend.no_truncation()
+            backend.enable_padding(**padding) if padding else backend.no_padding()
+
+
+def check_vocabulary(model: PreTrainedModel, encodings: Sequence[Encoding]) -> None:
+    size = getattr(model.config.get_text_config(), "vocab_size", None)
+    if size and max(encoding["input_ids"].max(initial=0) for encoding in encodings) >= size:
+        raise AmbiNLIError(f"The tokenizer gives tokens beyond the model's {size:,}. Use the model's own tokenizer.")
 
 
 def batch_indices(encodings: Sequence[Encoding], token_budget: int, end_token: int | None) -> Iterator[list[int]]:

@@ -29,6 +29,10 @@ def listed(items: Iterable[object], limit: int = 20) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise AmbiNLIError(f"Unknown {name} {value!r}. Choose one of: {listed(choices)}.")

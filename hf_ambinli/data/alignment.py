@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from datasets import Dataset
-from scipy.optimize import linear_sum_assignment
 
 from ..core.arrays import Floats
 from ..core.errors import AmbiNLIError, listed, warn
 from ..core.labels import are_unnamed, class_keys, find_classes
-from ..targets import Targets
+from ..targets import Targets, better_order
 from .classes import LABELS_OPTION
 
 
@@ -26,20 +25,13 @@ class Alignment:
 
     def check_order(self, logits: Floats) -> None:
         """Warn where classes went by position and another order would score far better."""
-        if not self.by_position:
-            return
-        confusion = np.zeros((len(self.classes),) * 2)
-        np.add.at(confusion, (self.targets.majority, logits.argmax(axis=1)), 1)
-        labels, outputs = linear_sum_assignment(confusion, maximize=True)
-        right, best = confusion.trace(), confusion[labels, outputs].sum()
-        # The best of many orders gains something by chance alone, the more so with few rows and many classes.
-        chance = 1.5 * np.sqrt(len(logits) * len(self.classes))
-        if best - right > max(0.1 * len(logits), chance):
-            order = ",".join(self.classes[output] for output in outputs.tolist())
+        picks = logits.argmax(axis=1)
+        if self.by_position and (better := better_order(self.targets.majority, picks, len(self.classes))):
+            order = ",".join(self.classes[output] for output in better[0])
             warn(
                 f"{self.data_name} does not name its classes, so they were matched to {self.model_name} by position. "
-                f"That gives an accuracy of {right / len(logits):.2f}, but the order "
-                f"{order} would give {best / len(logits):.2f}. "
+                f"That gives an accuracy of {np.mean(picks == self.targets.majority):.2f}, but the order "
+                f"{order} would give {better[1]:.2f}. "
                 f"If that is the data's order, give it with {LABELS_OPTION}"
                 + (", and the model's own with --label-order." if are_unnamed(self.classes) else ".")
             )
@@ -54,14 +46,7 @@ def align(dataset: Dataset, data_name: str, classes: Sequence[str], model_name: 
     if "label_dist" in dataset.column_names:
         shares = columns["label_dist"].combine_chunks().flatten().to_numpy().reshape(len(labels), len(names))
 
-    model_is_numbered = all(key.isdecimal() for key in class_keys(classes))
-    by_position = are_unnamed(names) and (are_unnamed(classes) or not model_is_numbered)
-    positions: list[int | None]
-    if by_position:
-        positions = [index if index < len(classes) else None for index in range(len(names))]
-    else:
-        positions = find_classes(names, classes)
-
+    positions, by_position = match_classes(names, classes)
     in_use = set(labels.tolist()) | set([] if shares is None else np.flatnonzero(shares.any(axis=0)).tolist())
     wrong_width = by_position and shares is not None and len(names) != len(classes)
     if wrong_width or any(positions[index] is None for index in in_use):
@@ -76,6 +61,14 @@ def align(dataset: Dataset, data_name: str, classes: Sequence[str], model_name: 
         aligned = np.zeros((len(labels), len(classes)))
         aligned[:, outputs[outputs >= 0]] = shares[:, outputs >= 0]
     return Alignment(Targets(outputs[labels], aligned, len(classes)), classes, by_position, model_name, data_name)
+
+
+def match_classes(names: Sequence[str], classes: Sequence[str]) -> tuple[list[int | None], bool]:
+    """The model's output for each of the data's classes, and whether that went by position for lack of names."""
+    model_is_numbered = all(key.isdecimal() for key in class_keys(classes))
+    if are_unnamed(names) and (are_unnamed(classes) or not model_is_numbered):
+        return [index if index < len(classes) else None for index in range(len(names))], True
+    return find_classes(names, classes), False
 
 
 def _mismatch(names: Sequence[str], data_name: str, classes: Sequence[str], model_name: str) -> AmbiNLIError:

@@ -115,11 +115,20 @@ def _lists_hold_votes(table: Table, column: str, cells: Sequence[Any]) -> bool:
         return False
     if any(isinstance(entry, str) for entry in entries):
         return True
-    if key in _PER_CLASS_NAMES or not lists or any(isinstance(entry, float) and entry % 1 > 0 for entry in entries):
+    if not lists or any(isinstance(entry, float) and entry % 1 > 0 for entry in entries):
         return False
-    if len({len(cell) for cell in lists}) > 1 or None in entries:
+    if key in _PER_CLASS_NAMES and not _may_be_votes(lists):
+        return False
+    if key not in _PER_CLASS_NAMES and (len({len(cell) for cell in lists}) > 1 or None in entries):
         return True
     raise AmbiNLIError(
         f"In {table.name}, a list such as {lists[0]} in {column} may be each person's vote or each class's count. "
         "Rename the column to annotator_labels for votes, or to label_count for counts."
     )
+
+
+def _may_be_votes(lists: Sequence[Sequence[Any]]) -> bool:
+    """Counts tend to have one total. Votes are small numbers, and often all the same."""
+    if not all(isinstance(entry, int) for cell in lists for entry in cell) or len(set(map(sum, lists))) == 1:
+        return False
+    return all(max(cell) < len(cell) for cell in lists) or any(len(cell) > 2 and len(set(cell)) == 1 for cell in lists)

@@ -8,13 +8,14 @@ import pyarrow as pa
 from datasets import ClassLabel, Dataset, DatasetInfo, Features
 
 from ..core.errors import warn
-from ..core.labels import parse_class_names
+from ..core.labels import parse_class_names, spelling_key
 from .classes import LABELS_OPTION
-from .tables import Source, Table, read_table
-from .texts import find_text_columns, lift_example, read_texts
-from .votes import find_label_columns, labelled_rows, read_votes
+from .tables import ID_COLUMNS, Source, Table, read_table
+from .texts import TEXT_COLUMNS, find_text_columns, lift_example, read_texts
+from .votes import LABEL_COLUMNS, find_label_columns, labelled_rows, read_votes
 
-_SCHEMA = ("id", "text", "text_pair", "label", "label_dist", "label_count")
+# Left beside the schema's columns, one of these could be picked over them when the dataset is loaded again.
+_RECOGNISED = {spelling_key(name) for name in (*ID_COLUMNS, *TEXT_COLUMNS, *LABEL_COLUMNS)}
 
 
 def load_annotations(
@@ -92,7 +93,7 @@ def _other_columns(table: Table, used: Collection[str | None]) -> dict[str, Any]
     """The columns to slice by, such as `genre`: those that hold plain values."""
     others = {}
     for name, values in table.columns.items():
-        if name in used or name in _SCHEMA or name.endswith("_parse"):
+        if name in used or spelling_key(name) in _RECOGNISED or name.endswith("_parse"):
             continue
         try:
             array = pa.array(values) if isinstance(values, list) else values

@@ -21,7 +21,7 @@ from ..core.labels import spelling_key
 
 Source: TypeAlias = "str | os.PathLike[str] | datasets.Dataset | Table | Iterable[Any]"
 
-_ID_COLUMNS = ("id", "uid", "pairID", "idx")
+ID_COLUMNS = ("id", "uid", "pairID", "idx")
 _READABLE = "Use JSON Lines (gzipped or not), Parquet or a saved dataset, or in Python pass a datasets.Dataset."
 _NON_SPACE = re.compile(r"\S")
 
@@ -56,7 +56,7 @@ class Table:
 
     @property
     def id_column(self) -> str | None:
-        return self.find(*_ID_COLUMNS)
+        return self.find(*ID_COLUMNS)
 
     def ids(self) -> list[str]:
         """The source's own ids as text, or else the row numbers."""
@@ -159,7 +159,14 @@ def _parse_json(text: str, path: str) -> Table:
         lines.append(line)
     if len(records) == 1 and isinstance(records[0], list):
         return table_from_records(records[0], path)
+    if len(records) == 1 and _is_lewidi(records[0]):
+        return table_from_records([{"id": row_id, **row} for row_id, row in records[0].items()], path)
     return table_from_records(records, path, lines)
+
+
+def _is_lewidi(content: Mapping[str, Any]) -> bool:
+    """LeWiDi 2023 keeps all rows in one object, under their ids."""
+    return all(isinstance(row, Mapping) and "soft_label" in row for row in content.values())
 
 
 def _pick_split(splits: Mapping[str, Any], split: str | None, name: str) -> Any:

@@ -16,6 +16,7 @@ _PAIRS = (
     ("text_a", "text_b"),
 )
 _SINGLES = ("text", "sentence")
+TEXT_COLUMNS = (*_SINGLES, *(name for pair in _PAIRS for name in pair))
 _OPTION = "--text-column (text_columns= in Python)"
 
 
@@ -31,7 +32,7 @@ def find_text_columns(table: Table, names: str | Sequence[str] | None) -> list[s
             return [first, second]
     single = table.find(*_SINGLES)
     # Beside half a pair, a lone `text` would silently lose the other half.
-    if single and not table.find(*(name for pair in _PAIRS for name in pair if name not in _SINGLES)):
+    if single and not table.find(*(name for name in TEXT_COLUMNS if name not in _SINGLES)):
         return [single]
     raise table.lacks("columns that are plainly its text or its pair of texts", f"Name one or two with {_OPTION}.")
 

@@ -8,15 +8,16 @@ import numpy as np
 from ..core.arrays import SUM_TOLERANCE, Floats, Indices
 from ..core.errors import AmbiNLIError, listed, warn
 from ..core.labels import NLI_CLASSES, are_unnamed, find_classes, nli_class
-from ..targets import are_whole, votes_to_shares
+from ..targets import are_whole, votes_to_shares, warn_if_votes_are_out_of_order
 from .cells import MARKED_UNLABELLED, Tallies, holds_tallies, read_labels, read_tallies
 from .classes import LABELS_OPTION, Label, index_labels, infer_classes, output_classes
 from .tables import Table
 
-_GOLD_COLUMNS = ("gold_label", "majority_label", "label", "labels")
+_GOLD_COLUMNS = ("gold_label", "majority_label", "hard_label", "label", "labels")
 _SHARE_COLUMNS = ("label_dist", "soft_label", "soft_labels")
 # Counts by name come first, since they do not depend on an order.
 _COUNT_COLUMNS = ("label_counter", "label_count", "label_counts", "annotator_labels", "votes")
+LABEL_COLUMNS = (*_GOLD_COLUMNS, *_SHARE_COLUMNS, *_COUNT_COLUMNS)
 _OPTION = "--label-column (label_column= in Python)"
 
 
@@ -85,8 +86,8 @@ def read_votes(table: Table, columns: LabelColumns, labels: Sequence[str] | None
         return Votes(classes, np.array(rows), gold_indices, None, None)
     shares, counts = _shares_and_counts(table, columns, rows, matrices, gold_indices)
     majority = np.where(gold_indices < 0, shares.argmax(axis=1), gold_indices)
-    if width and any(isinstance(label, str) for label in gold):
-        _warn_if_out_of_order(table, source_classes, shares, majority)
+    if width:
+        warn_if_votes_are_out_of_order(majority, shares, table.name)
     return Votes(classes, np.array(rows), majority, shares, counts)
 
 
@@ -175,12 +176,3 @@ def _shares_and_counts(
         warn(f"In {table.name}, {' and '.join(columns.tallies)} disagree, so only {columns.tallies[0]} is used.")
         return shares, None
     return counted_shares, counts
-
-
-def _warn_if_out_of_order(table: Table, classes: Sequence[str], shares: Floats, gold: Indices) -> None:
-    outvoted = int(np.sum(shares[np.arange(len(gold)), gold] < shares.max(axis=1)))
-    if outvoted > len(gold) / 2:
-        warn(
-            f"In {outvoted:,} of the {len(gold):,} rows of {table.name}, the gold label does not have the most votes. "
-            f"The lists were read in the order {listed(classes)}; give another with {LABELS_OPTION}."
-        )

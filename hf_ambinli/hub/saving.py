@@ -15,14 +15,9 @@ from ..core.errors import AmbiNLIError, listed, warn
 MANIFEST_NAME = ".ambinli-files.json"
 CARD_NAME = "README.md"
 # Every name that loading a model looks for. One left over from another model would be loaded with the new one.
-MODEL_FILES = (
-    "config.json",
-    "adapter_config.json",
-    "model*.safetensors*",
-    "tokenizer*",
-    "special_tokens_map.json",
-    "added_tokens.json",
-)
+WEIGHT_FILES = ("config.json", "model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors")
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+MODEL_FILES = (*WEIGHT_FILES, *TOKENIZER_FILES)
 
 
 @contextmanager
@@ -41,21 +36,25 @@ def staged_directory(
         raise AmbiNLIError(f"{destination} is a file, but this output is a folder. Choose another name.")
     if not overwrite and _names_in(destination):
         raise AmbiNLIError(f"{destination} already exists. Choose another folder, or pass --overwrite.")
+    if "config.json" in claims and (destination / "adapter_config.json").exists():
+        raise AmbiNLIError(f"{destination} holds an adapter, which would load with the model. Choose another folder.")
     if not any_author:
-        _refuse_foreign(destination, _claimed(destination, claims))
+        _refuse_foreign(destination, _claimed(destination, claims) - _our_files(destination).keys())
 
     with _scratch_folder(destination) as scratch:
         staging = scratch / "new"
         staging.mkdir()
         yield staging
-        ours = _read_manifest(destination)
-        _keep_users_card(staging, destination, ours)
+        # Looked at again, since the block may have taken hours.
+        ours, present = _our_files(destination), _names_in(destination)
+        if CARD_NAME in present - ours.keys() and (staging / CARD_NAME).exists():
+            (staging / CARD_NAME).unlink()
+            warn(f"{destination / CARD_NAME} holds your own text, so it was kept. Check that it fits the new model.")
         new = _names_in(staging) - {MANIFEST_NAME}
+        outdated = _claimed(destination, claims) | (new & present)
         if not any_author:
-            _refuse_foreign(destination, new & _names_in(destination))
-        outdated = {name for name in _claimed(destination, claims) if name in ours or name in new}
-        _refuse_shadowing(destination, _claimed(destination, claims) - outdated)
-        kept = {name: digest for name, digest in ours.items() if name in _names_in(destination) - outdated}
+            _refuse_foreign(destination, outdated - ours.keys())
+        kept = {name: digest for name, digest in ours.items() if name not in outdated}
         files = kept | {name: _digest(staging / name) for name in sorted(new)}
         (staging / MANIFEST_NAME).write_text(json.dumps({"format_version": 1, "files": files}, indent=2) + "\n")
         _move_in(staging, destination, outdated, backup=scratch / "old")
@@ -113,25 +112,10 @@ def _move_in(staging: Path, destination: Path, outdated: set[str], backup: Path)
         raise
 
 
-def _keep_users_card(staging: Path, destination: Path, ours: dict[str, str | None]) -> None:
-    card = destination / CARD_NAME
-    if (staging / CARD_NAME).exists() and card.exists() and _digest(card) != ours.get(CARD_NAME):
-        (staging / CARD_NAME).unlink()
-        warn(f"{card} holds your own text, so it was kept. Check that it still describes the model.")
-
-
 def _refuse_foreign(destination: Path, names: set[str]) -> None:
-    if foreign := sorted(names - _read_manifest(destination).keys()):
+    if names:
         raise AmbiNLIError(
-            f"{destination} holds {listed(foreign)}, which hf-ambinli did not write and so will not replace. "
-            "Choose another folder."
-        )
-
-
-def _refuse_shadowing(destination: Path, left_over: set[str]) -> None:
-    if shadows := sorted(left_over & {"adapter_config.json", "model.safetensors"}):
-        raise AmbiNLIError(
-            f"{destination} holds {listed(shadows)}, which would be loaded in place of the new weights. "
+            f"{destination} holds {listed(sorted(names))}, which hf-ambinli did not write and so will not replace. "
             "Choose another folder."
         )
 
@@ -145,14 +129,18 @@ def _claimed(folder: Path, claims: Sequence[str]) -> set[str]:
     return {name for name in _names_in(folder) if (folder / name).is_file() and any(fnmatch(name, c) for c in claims)}
 
 
-def _read_manifest(folder: Path) -> dict[str, str | None]:
+def _our_files(folder: Path) -> dict[str, str | None]:
     try:
         files = dict(json.loads((folder / MANIFEST_NAME).read_text())["files"])
     except (OSError, ValueError, KeyError, TypeError):
         return {}
-    return {name: digest for name, digest in files.items() if (folder / name).is_file()}
+    present = _names_in(folder)
+    return {name: digest for name, digest in files.items() if name in present and _digest(folder / name) == digest}
 
 
 def _digest(path: Path) -> str | None:
-    """Only the card has one: it is the file that people edit."""
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.name == CARD_NAME and path.is_file() else None
+    """Weights and cards stop being ours once someone else writes them, since they may then hold that person's work."""
+    if not path.is_file() or not (path.name == CARD_NAME or path.suffix == ".safetensors"):
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

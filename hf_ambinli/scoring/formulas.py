@@ -7,6 +7,8 @@ from scipy.special import entr, rel_entr
 from ..core.arrays import Floats, Indices, floored_log, row_sums
 from ..targets import Targets
 
+LOWER_IS_BETTER = ("jsd", "kl", "cross_entropy", "tvd", "entropy_error", "brier", "nll", "ece")
+
 
 def all_metrics(probabilities: Floats, targets: Targets, n_bins: int = 10) -> dict[str, float]:
     picks, confidence = top_class(probabilities)

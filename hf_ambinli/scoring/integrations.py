@@ -3,10 +3,12 @@
 from importlib.resources import files
 from typing import Any
 
+import numpy as np
+
 from ..core.arrays import as_floats, as_logits, softmax
-from ..core.errors import check_choice
-from ..targets import IGNORE_INDEX
-from .metrics import score
+from ..core.errors import check_choice, warn
+from ..targets import IGNORE_INDEX, as_targets, better_order
+from .formulas import all_metrics
 
 _METRIC_NAMES = ("jsd", "ece", "sharpness", "soft_label_scores")
 
@@ -30,7 +32,16 @@ def compute_metrics(eval_pred: Any) -> dict[str, float]:
     if references.shape[:1] == logits.shape[:1]:
         labelled = (references != IGNORE_INDEX).reshape(len(logits), -1).any(axis=1)
         logits, references = logits[labelled], references[labelled]
-    return score(softmax(logits), references)
+    targets = as_targets(references, logits.shape)
+    metrics = all_metrics(softmax(logits), targets)
+    better = better_order(targets.majority, logits.argmax(axis=1), targets.num_classes)
+    # Early in training a model may always pick one class, which another order also improves on.
+    if better and better[1] > np.bincount(targets.majority).max() / len(logits) + 0.1:
+        warn(
+            f"Accuracy is {metrics['accuracy']:.2f}, but would be {better[1]:.2f} with the classes in another order. "
+            "The stock Trainer matches them by position; SoftLabelTrainer matches them by name."
+        )
+    return metrics
 
 
 def metric_path(name: str) -> str:

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from ..calibration.folding import FoldableModel
-from ..calibration.methods import check_fit_options
-from ..calibration.model_fit import fit_head
+from ..calibration.model_fit import Fitter
 from ..core.arrays import softmax
 from ..core.errors import warn
 from ..data.alignment import align
 from ..data.rows import count_shared_rows, text_rows
 from ..hub.saving import MODEL_FILES, staged_directory
 from ..inference import Runner
-from ..models import class_names, find_tokenizer, load_model, pick_device
+from ..loading import find_tokenizer, load_model
+from ..models import class_names, pick_device
 from .options import LabelOrders, NamedDataset
 from .results import RESULTS_NAME, Results
 
@@ -33,7 +33,7 @@ def calibrate(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Results:
-    check_fit_options(method, objective)
+    fitter = Fitter(method, objective, seed)
     orders, target_device = LabelOrders(label_orders, [name]), pick_device(device)
     with staged_directory(out, (*MODEL_FILES, RESULTS_NAME), overwrite=overwrite) as staging:
         model = load_model(name)
@@ -48,9 +48,7 @@ def calibrate(
                     "scores after calibration may be too good. Take them out of one or the other."
                 )
 
-        head, record = fit_head(
-            foldable, runner, text_rows(fit.dataset), fit_alignment, method=method, objective=objective, seed=seed
-        )
+        head, record = fitter.fit_texts(foldable, runner, text_rows(fit.dataset), fit_alignment)
         details = {"method": record.method, "temperature": record.temperature}
         results = Results(calibration=details | {"objective": objective, "data": fit.name, "n": len(fit.dataset)})
         for data, alignment in zip(evaluations, alignments, strict=True):

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.arrays import Floats, as_temperature, softmax
+from ..core.errors import AmbiNLIError, warn
 from ..data.alignment import Alignment, align
-from ..data.predictions import read_predictions
+from ..data.predictions import Predictions, read_predictions
 from ..data.rows import text_rows
 from ..hub.saving import staged_directory
 from .options import LabelOrders, NamedDataset
@@ -67,8 +68,20 @@ def _file_outputs(path: str, evaluations: Sequence[NamedDataset], orders: LabelO
         for data in evaluations:
             alignment = align(data.dataset, data.name, classes, predictions.name)
             rows = predictions.rows_for(data.dataset["id"][:], data.name)
+            if data.numbered_rows is not None:
+                _check_row_numbers(predictions, data.name, data.numbered_rows)
             outputs.append(_Output(alignment, predictions.probabilities[rows], predictions.logits[rows]))
     return outputs
+
+
+def _check_row_numbers(predictions: Predictions, data_name: str, num_rows: int) -> None:
+    """Row numbers match those of any other file too."""
+    if not set(predictions.ids) <= set(map(str, range(num_rows))):
+        raise AmbiNLIError(
+            f"{data_name} has no ids and {num_rows:,} rows, and {predictions.name} holds predictions for other rows. "
+            "Predict this very file, or give its rows ids."
+        )
+    warn(f"{data_name} has no ids, so it is matched by row number. Check that {predictions.name} is its own.")
 
 
 def _model_outputs(
@@ -84,7 +97,8 @@ def _model_outputs(
     from ..calibration.folding import FoldableModel
     from ..calibration.record import CONFIG_KEY
     from ..inference import Runner
-    from ..models import class_names, find_tokenizer, load_model, pick_device
+    from ..loading import find_tokenizer, load_model
+    from ..models import class_names, pick_device
 
     model = load_model(name)
     classes = orders.classes_of(name, class_names(model))

@@ -18,6 +18,8 @@ from ..data.texts import lift_example
 class NamedDataset:
     name: str
     dataset: Dataset
+    # The rows of a source that has no ids but their numbers.
+    numbered_rows: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class DataOptions:
                 label_column=self.label_column if _applies(label_columns, table, tables) else None,
                 labels=labels,
             )
-            datasets.append(NamedDataset(table.name, sample_rows(dataset, self.max_samples, self.seed)))
+            sample = sample_rows(dataset, self.max_samples, self.seed)
+            datasets.append(NamedDataset(table.name, sample, None if table.id_column else table.num_rows))
         return datasets
 
 

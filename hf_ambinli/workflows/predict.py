@@ -11,7 +11,8 @@ from ..data.rows import sample_rows, text_rows
 from ..data.writers import check_scoreboard, choose_format, write_predictions
 from ..hub.saving import staged_file
 from ..inference import Runner
-from ..models import class_names, find_tokenizer, load_model, pick_device
+from ..loading import find_tokenizer, load_model
+from ..models import class_names, pick_device
 from .options import DataOptions, LabelOrders
 
 
@@ -29,7 +30,8 @@ def predict(
 ) -> int:
     """Return the number of rows written."""
     file_format = choose_format(out, file_format)
-    if out.exists() and Path(data).exists() and out.samefile(data):
+    out, source = out.expanduser(), Path(data).expanduser()
+    if out.exists() and source.exists() and out.samefile(source):
         raise AmbiNLIError(f"{out} is the input, which would be lost. Choose another name.")
     orders, target_device = LabelOrders(label_orders, [name]), pick_device(device)
     with staged_file(out, overwrite=overwrite) as staging:

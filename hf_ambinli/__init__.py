@@ -14,6 +14,8 @@ __all__ = [
     "AmbiNLIError",
     "AmbiNLIWarning",
     "Calibration",
+    "DataCollatorForSoftLabels",
+    "SoftLabelTrainer",
     "TemperatureScaler",
     "compute_metrics",
     "fit_calibration",
@@ -21,11 +23,14 @@ __all__ = [
     "metric_path",
     "predict_logits",
     "score",
+    "smooth_labels",
 ]
 
 # Imported on first use, so that scoring and `--help` never wait for torch.
 _MODULE_OF = {
     "Calibration": ".calibration.fit",
+    "DataCollatorForSoftLabels": ".training.collator",
+    "SoftLabelTrainer": ".training.trainer",
     "TemperatureScaler": ".calibration.scaler",
     "compute_metrics": ".scoring",
     "fit_calibration": ".calibration.fit",
@@ -33,6 +38,7 @@ _MODULE_OF = {
     "metric_path": ".scoring",
     "predict_logits": ".inference",
     "score": ".scoring",
+    "smooth_labels": ".targets",
 }
 
 if TYPE_CHECKING:
@@ -41,6 +47,9 @@ if TYPE_CHECKING:
     from .data.load import load_annotations
     from .inference import predict_logits
     from .scoring import compute_metrics, metric_path, score
+    from .targets import smooth_labels
+    from .training.collator import DataCollatorForSoftLabels
+    from .training.trainer import SoftLabelTrainer
 else:
 
     def __getattr__(name: str) -> object:

@@ -34,6 +34,12 @@ SIGNATURES = {
     "max_length=None, device=None, seed=0)",
     "TemperatureScaler.merge_and_unload": "(self)",
     "TemperatureScaler.save_pretrained": "(self, directory, **kwargs)",
+    "smooth_labels": "(labels, num_labels, *, target_probability)",
+    "SoftLabelTrainer": "(*args, label_column=None, label_order=None, target_probability=None, "
+    "confidence_penalty=0.0, **kwargs)",
+    "SoftLabelTrainer.calibrate": "(self, eval_dataset=None, **fit_kwargs)",
+    "DataCollatorForSoftLabels": "(tokenizer, padding=True, max_length=None, pad_to_multiple_of=None, "
+    "return_tensors='pt', label_column=None, num_labels=None)",
 }
 _SHARED = "--text-column --max-samples --seed --label-order --max-length --device --overwrite --out"
 FLAGS = {
@@ -66,7 +72,9 @@ def test_commands_and_flags():
     assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
 
 
-@pytest.mark.parametrize("module", ["scoring.metrics", "scoring.integrations", "calibration.fit", "data.load"])
+@pytest.mark.parametrize(
+    "module", ["scoring.metrics", "scoring.integrations", "calibration.fit", "data.load", "targets"]
+)
 def test_docstring_examples(module):
     outcome = doctest.testmod(importlib.import_module(f"hf_ambinli.{module}"))
     assert outcome.attempted > 0

@@ -1,0 +1,1 @@
+"""Train on votes: the collator and the trainer."""

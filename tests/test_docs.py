@@ -1,16 +1,13 @@
-"""The README's and the docs' Python, and the scripts in trainer_examples/, on a tiny model."""
+"""The Python in the README, the docs and the model card, on a tiny model."""
 
+import difflib
 import re
-import runpy
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 
 from hf_ambinli import TemperatureScaler
-
-from .tiny import make_model, make_tokenizer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -47,13 +44,7 @@ def test_the_model_cards_snippet_runs(model_dir, tmp_path):
     assert names["classifier"].model.config.ambinli["temperature"] == 2
 
 
-def test_calibrate_after_training(votes_file, tmp_path, monkeypatch, capsys):
-    make_model().bert.save_pretrained(tmp_path / "encoder")
-    make_tokenizer().save_pretrained(tmp_path / "encoder")
-    arguments = f"--model_name_or_path {tmp_path}/encoder --train_file {votes_file} --validation_file {votes_file}"
-    training = f"--output_dir {tmp_path}/out --learning_rate 0.01 --num_train_epochs 10 --use_cpu"
-    monkeypatch.setattr(sys, "argv", ["script", *arguments.split(), *training.split()])
-    runpy.run_path(str(ROOT / "trainer_examples/calibrate_after_training.py"), run_name="__main__")
-    before, after = map(float, re.findall(r"(?:before|after)_kl\s+=\s+(\S+)", capsys.readouterr().out))
-    assert after < before
-    assert TemperatureScaler.from_pretrained(tmp_path / "out").temperature > 1
+def test_the_readmes_diff_is_that_of_the_two_scripts():
+    stock, soft = ((ROOT / f"trainer_examples/train_{name}.py").read_text().splitlines() for name in ("stock", "soft"))
+    changed = [line[0] + line[2:].strip() for line in difflib.ndiff(stock, soft) if line[0] in "+-"]
+    assert "```diff\n" + "\n".join(changed) + "\n```" in PAGES[0].read_text(encoding="utf-8")

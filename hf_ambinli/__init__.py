@@ -17,6 +17,7 @@ __all__ = [
     "DataCollatorForSoftLabels",
     "SoftLabelTrainer",
     "TemperatureScaler",
+    "build_ambinli",
     "compute_metrics",
     "fit_calibration",
     "load_annotations",
@@ -24,6 +25,7 @@ __all__ = [
     "predict_logits",
     "score",
     "smooth_labels",
+    "unli_to_distribution",
 ]
 
 # Imported on first use, so that scoring and `--help` never wait for torch.
@@ -32,6 +34,7 @@ _MODULE_OF = {
     "DataCollatorForSoftLabels": ".training.collator",
     "SoftLabelTrainer": ".training.trainer",
     "TemperatureScaler": ".calibration.scaler",
+    "build_ambinli": ".data.ambinli",
     "compute_metrics": ".scoring",
     "fit_calibration": ".calibration.fit",
     "load_annotations": ".data.load",
@@ -39,15 +42,17 @@ _MODULE_OF = {
     "predict_logits": ".inference",
     "score": ".scoring",
     "smooth_labels": ".targets",
+    "unli_to_distribution": ".targets",
 }
 
 if TYPE_CHECKING:
     from .calibration.fit import Calibration, fit_calibration
     from .calibration.scaler import TemperatureScaler
+    from .data.ambinli import build_ambinli
     from .data.load import load_annotations
     from .inference import predict_logits
     from .scoring import compute_metrics, metric_path, score
-    from .targets import smooth_labels
+    from .targets import smooth_labels, unli_to_distribution
     from .training.collator import DataCollatorForSoftLabels
     from .training.trainer import SoftLabelTrainer
 else:

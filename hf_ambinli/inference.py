@@ -14,9 +14,9 @@ from transformers.utils.logging import tqdm
 from .core.arrays import Floats
 from .core.batching import batch_indices, check_vocabulary, encode, length_limit, settings_kept, stack
 from .core.errors import AmbiNLIError, warn
-from .data.load import load_texts
+from .data.load import load_texts, load_texts_as_annotated
+from .data.reading.sources import Source, is_path, source_name
 from .data.rows import text_rows
-from .data.tables import Source, is_path, source_name
 from .loading import find_tokenizer, load_model
 from .models import (
     check_single_label,
@@ -55,7 +55,7 @@ def predict_logits(
         >>> predict_logits("cross-encoder/nli-MiniLM2-L6-H768", [("She ran.", "She was late.")]).shape
         (1, 3)
     """
-    rows = text_rows(load_texts(dataset, like_annotations=is_path(dataset)))
+    rows = text_rows(load_texts_as_annotated(dataset) if is_path(dataset) else load_texts(dataset))
     source = None
     if isinstance(model, str | os.PathLike):
         source, model = model, load_model(model)

@@ -106,6 +106,28 @@ def smooth_labels(labels: ArrayLike, num_labels: int, *, target_probability: Arr
     return np.where(one_hot(indices, num_labels), kept, (1 - kept) / (num_labels - 1))
 
 
+def unli_to_distribution(scores: ArrayLike) -> Floats:
+    """Turn UNLI's probability that a hypothesis holds into a distribution, as AmbiNLI does.
+
+    Args:
+        scores: `(N,)` probabilities.
+
+    Returns:
+        `(N, 3)` shares of entailment, neutral and contradiction: all neutral at 0.5, and straight from there to
+        all entailment at 1 and all contradiction at 0.
+
+    Example:
+        >>> unli_to_distribution([0.25, 0.5, 1.0]).tolist()
+        [[0.0, 0.5, 0.5], [0.0, 1.0, 0.0], [1.0, 0.0, 0.0]]
+    """
+    values = as_floats(scores, "scores")
+    if values.ndim != 1 or not ((values >= 0) & (values <= 1)).all():
+        raise AmbiNLIError("UNLI's scores must be one probability a row, each from 0 to 1 and none NaN.")
+    return np.column_stack(
+        [np.maximum(2 * values - 1, 0), 2 * np.minimum(values, 1 - values), np.maximum(1 - 2 * values, 0)]
+    )
+
+
 def as_target_probability(value: ArrayLike, num_classes: int) -> Floats:
     kept = as_floats(value, "values of target_probability")
     if not ((kept > 0) & (kept <= 1)).all():
@@ -132,7 +154,9 @@ def better_order(labels: Indices, picks: Indices, num_classes: int) -> tuple[lis
 
 def warn_if_votes_are_out_of_order(gold: Indices, shares: Floats, data_name: str) -> None:
     outvoted = int(np.sum(shares[np.arange(len(gold)), gold] < shares.max(axis=1)))
-    if 1 < outvoted == len(gold) or better_order(gold, shares.argmax(axis=1), shares.shape[1]):
+    better = better_order(gold, shares.argmax(axis=1), shares.shape[1])
+    # In their true order, gold labels and votes nearly always agree.
+    if 1 < outvoted == len(gold) or (better and better[1] > 0.7):
         warn(
             f"In {outvoted:,} of the {len(gold):,} rows of {data_name}, the gold label does not have the most votes, "
             "so its lists seem to be in another order than its classes. Reorder them, or give their order with "

@@ -13,6 +13,8 @@ _caches = tempfile.TemporaryDirectory()
 os.environ.update(
     HF_HUB_OFFLINE="1",
     HF_EVALUATE_OFFLINE="1",
+    HF_AMBINLI_DATA_DIR="",
+    HF_ASSETS_CACHE=f"{_caches.name}/assets",
     HF_METRICS_CACHE=f"{_caches.name}/metrics",
     HF_MODULES_CACHE=f"{_caches.name}/modules",
     HF_DATASETS_CACHE=f"{_caches.name}/datasets",

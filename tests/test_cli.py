@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -152,7 +153,7 @@ def test_several_models_against_several_datasets(run, tmp_path):
     assert metrics_in((tmp_path / "scores/results.json").read_text()) == [scores_at(1), hard] * 3
 
 
-@pytest.mark.parametrize("name", ["out.jsonl", "out.parquet", "out.json"])
+@pytest.mark.parametrize("name", ["out.jsonl", "out.parquet", "out.json", "out.csv"])
 def test_what_predict_writes_evaluate_reads(run, name):
     assert run("predict", "model", "test.jsonl", "--out", name)[0] == 0
     output = run("evaluate", name, "--eval", "test.jsonl", "--temperature", "2", "--json")[1]
@@ -244,7 +245,8 @@ def test_a_mistake_is_one_message_before_any_work(run, command, message, tmp_pat
     before = snapshot(tmp_path)
     status, output, messages = run(*command.split())
     assert (status, output) == (2, "")
-    assert messages.startswith("Error: ")
+    # Only the lines that say what was recognised in each file come before it.
+    assert re.sub(r"(?m)^\w+\.jsonl: text .* rows\.\n", "", messages).startswith("Error: ")
     assert message in messages
     assert snapshot(tmp_path) == before
 

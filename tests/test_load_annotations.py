@@ -129,10 +129,10 @@ def test_nli_classes_are_reordered_with_their_lists():
         ({"label": ["entailment", "not_entailment"]}, ["entailment", "not_entailment"], [0, 1], None),
         ({"labels": [[1.0, 0.0], [0.0, 1.0]]}, ["0", "1"], [0, 1], None),
         ({"labels": [[3, 1], [2, 2]]}, ["0", "1"], [0, 0], [[3, 1], [2, 2]]),
-        ({"annotator_labels": [[0, 1, 1], [0, 0, -1]]}, ["0", "1"], [1, 0], [[1, 2], [2, 0]]),
+        ({"annotator_labels": [[0, 1, 1], [0, 0, None]]}, ["0", "1"], [1, 0], [[1, 2], [2, 0]]),
         ({"votes": [["e", "n", ""], ["c"]]}, NLI, [0, 2], [[1, 1, 0], [0, 0, 1]]),
         ({"votes": [{"ham": 2}, {"spam": 3, "ham": 1}]}, ["ham", "spam"], [0, 1], [[2, 0], [1, 3]]),
-        ({"label": [1, 0], "label_count": [None, [3, 1]]}, ["0", "1"], [1, 0], [[0, 1], [3, 1]]),
+        ({"label": [1, 0], "label_count": [None, [3, 1]]}, ["0", "1"], [1, 0], [None, [3, 1]]),
     ],
 )
 def test_shapes_of_labels(columns, classes, labels, counts):
@@ -183,7 +183,7 @@ def test_columns_that_contradict_each_other_warn():
         (rows_with(id=["q1", "q2"], label_count=[[1, 1], [2, -1]]), {}, r"\(id q2\) has a count or share of -1"),
         (rows_with(label_dist=[[0.4, 0.3]]), {}, "do not add up to 1"),
         (rows_with(label_dist=[[float("nan"), 1]]), {}, "NaN"),
-        (rows_with(label_count=[[0, 0]]), {}, "no votes"),
+        (rows_with(label_count=[[0, 0]]), {}, "No row"),
         (rows_with(label_dist=[[1, 0, 0], [1, 0], [0, 0, 1]]), {}, "row 1 has 2 classes"),
         (rows_with(label_dist=[[1, 0]]), {"labels": NLI}, "3 classes, but 2 numbers"),
         (rows_with(votes=[[0, 2, 1], [1, 1, 1]]), {}, "each person's vote or each class's count"),
@@ -203,8 +203,7 @@ def test_bad_rows_are_refused(rows, options, message):
         (b"", "empty"),
         (_LINES.encode()[:-30], "line 2 is not whole"),
         (gzip.compress(_LINES.encode())[:-30], "cannot be read"),
-        (_LINES.encode("cp1252"), "line 1 is not UTF-8"),
-        (b"text,label\na,0\n", "not in a format that can be read"),
+        (_LINES.encode() * 3 + b"\xff", "line 7 is not UTF-8"),
         (_LINES.encode() + b"7\n", "line 3 is not an object"),
     ],
 )

@@ -14,7 +14,11 @@ import hf_ambinli
 from hf_ambinli.cli.commands import app
 
 SIGNATURES = {
-    "load_annotations": "(source, *, split=None, text_columns=None, label_column=None, labels=None)",
+    "load_annotations": "(source, *, split=None, text_columns=None, label_column=None, labels=None, "
+    "layout=None, verifier_votes=False, encoding=None, separator=None)",
+    "build_ambinli": "(*, snli=None, mnli=None, unli=None, exclude, unli_extremes='keep', unli_range=(0.05, 0.97), "
+    "unli_target_probability=0.9, unli_samples=None, seed=0)",
+    "unli_to_distribution": "(scores)",
     "score": "(predictions, references, *, majority_labels=None, n_bins=10)",
     "scoring.jsd": "(predictions, references)",
     "scoring.ece": "(predictions, references, *, majority_labels=None, n_bins=10)",
@@ -41,12 +45,16 @@ SIGNATURES = {
     "DataCollatorForSoftLabels": "(tokenizer, padding=True, max_length=None, pad_to_multiple_of=None, "
     "return_tensors='pt', label_column=None, num_labels=None)",
 }
-_SHARED = "--text-column --max-samples --seed --label-order --max-length --device --overwrite --out"
+_SHARED = "--text-column --encoding --separator --max-samples --seed --overwrite --out"
+_MODEL = "--label-order --max-length --device"
+_VOTES = "--label-column --labels --layout --verifier-votes --json"
 FLAGS = {
     "demo": "--model --out --device --json --overwrite",
-    "calibrate": f"{_SHARED} --fit --eval --method --objective --label-column --labels --json",
-    "evaluate": f"{_SHARED} --eval --temperature --label-column --labels --json",
-    "predict": f"{_SHARED} --format",
+    "calibrate": f"{_SHARED} {_MODEL} {_VOTES} --fit --eval --method --objective",
+    "evaluate": f"{_SHARED} {_MODEL} {_VOTES} --eval --temperature",
+    "predict": f"{_SHARED} {_MODEL} --format",
+    "prepare": f"{_SHARED} {_VOTES} --exclude --splits --format --unli-extremes --unli-range "
+    "--unli-target-probability --unli-samples",
 }
 
 

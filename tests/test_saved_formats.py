@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hf_ambinli import TemperatureScaler, predict_logits
+from hf_ambinli import TemperatureScaler, load_annotations, predict_logits
 
 SAVED = Path(__file__).parent / "saved" / "v1"
 EXPECTED = json.loads((SAVED / "expected.json").read_text())
@@ -40,3 +40,17 @@ def test_saved_predictions_are_scored(run):
     output = run("evaluate", SAVED / "predictions.jsonl", "--eval", SAVED / "votes.jsonl", "--json")[1]
     saved = json.loads((SAVED / "temperature/results.json").read_text())
     assert json.loads(output)["results"][0]["metrics"] == pytest.approx(saved["results"][1]["metrics"], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["prepared", "prepared.jsonl", "prepared.parquet"])
+def test_a_prepared_dataset_opens_whole(name):
+    dataset = load_annotations(SAVED / name)
+    assert dataset.features["label"].names == ["spam", "ham"]
+    assert dataset.to_dict() == {
+        "id": ["a", "b"],
+        "text": ["Win a prize", "See you at noon"],
+        "label": [0, 1],
+        "label_dist": [[0.75, 0.25], [0, 1]],
+        "label_count": [[3, 1], [0, 2]],
+        "genre": ["mail", "chat"],
+    }

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from datasets import ClassLabel
+from datasets import ClassLabel, Dataset
 from peft import LoraConfig, get_peft_model
 from scipy.special import softmax
 from transformers import EarlyStoppingCallback, pipeline
@@ -237,3 +237,31 @@ def test_two_processes_on_an_odd_number_of_rows_give_the_one_process_result(buil
         expected = assert_scores(results["metrics"], alone.model, gold=GOLD)
         assert results["metrics"]["eval_loss"] == pytest.approx(expected["cross_entropy"], abs=1e-5)
         assert results["temperature"] == pytest.approx(alone.calibrate().temperature, rel=1e-4)
+
+
+@pytest.mark.parametrize("own_metrics", [None, lambda _: {"own": 0.5}])
+def test_a_search_of_hyperparameters_keeps_the_stock_objective(build, own_metrics):
+    trainer = build(model_init=lambda: make_model(), compute_metrics=own_metrics)
+    space = {"hp_space": lambda trial: {"learning_rate": trial.suggest_categorical("learning_rate", [1e-12])}}
+    best = trainer.hyperparameter_search(**space, n_trials=2, backend="optuna")
+    assert best.objective == pytest.approx(0.5 if own_metrics else build().evaluate()["eval_loss"], abs=1e-5)
+
+
+def test_calibrate_on_text_takes_the_named_votes(build):
+    shares = softmax(logits_one_by_one(make_model(), PAIRS) / 2, axis=1).tolist()
+    texts = Dataset.from_list(
+        [{"text": a, "text_pair": b, "label": 0, "mine": y} for (a, b), y in zip(PAIRS, shares, strict=True)]
+    )
+    assert build(label_column="mine").calibrate(texts.remove_columns("label")).temperature == pytest.approx(
+        2, rel=1e-4
+    )
+    with pytest.raises(AmbiNLIError, match="not max_length"):
+        build().calibrate(max_length=8)
+
+
+def test_mistakes_in_evaluation_data(build):
+    with pytest.raises(AmbiNLIError, match="no column 'vote'"):
+        build(train_dataset=None, label_column="vote").evaluate()
+    stream = dataset_with(label_dist=[None, *SHARES[1:].tolist()]).to_iterable_dataset()
+    with pytest.raises(AmbiNLIError, match="Only a part"):
+        build(changes={"per_device_eval_batch_size": 1}).evaluate(stream)

@@ -5,8 +5,8 @@ import logging
 import numpy as np
 import pytest
 import torch
-from datasets import ClassLabel
-from transformers import DataCollatorWithPadding, Trainer, default_data_collator
+from datasets import ClassLabel, List
+from transformers import BertForSequenceClassification, DataCollatorWithPadding, Trainer, default_data_collator
 
 from hf_ambinli import AmbiNLIError, AmbiNLIWarning, DataCollatorForSoftLabels, SoftLabelTrainer, smooth_labels
 
@@ -122,7 +122,7 @@ def test_a_collator_may_make_the_labels_but_not_change_them(build):
     assert_trains_on(build(rows, data_collator=makes_labels, changes={"remove_unused_columns": False}), SHARES)
     with pytest.raises(AmbiNLIError, match="changes the labels"):
         build(
-            rows_with(labels=GOLD), data_collator=lambda rows: own_collator([row | {"labels": 0} for row in rows])
+            rows_with(labels=SHARES), data_collator=lambda rows: own_collator([row | {"labels": 0} for row in rows])
         ).train()
 
 
@@ -259,6 +259,12 @@ def test_a_bad_target_in_a_stream_fails_when_it_comes(build):
     [
         ({"label_column": "crowd"}, "no column 'crowd'"),
         ({"dataset": rows_with(label=GOLD), "label_column": "crowd"}, "no column 'crowd'"),
+        ({"dataset": dataset_with(label=GOLD, labels=(GOLD + 1) % 3)}, "another column of labels"),
+        (
+            {"dataset": dataset_with(labels=COUNTS % 3).cast_column("labels", List(ClassLabel(names=NLI)))},
+            "person's vote",
+        ),
+        ({"eval_dataset": named(dataset_with(label=GOLD))}, "training data does not name its own"),
         ({"dataset": dataset_with()}, "no targets"),
         ({"dataset": named(dataset_with(label=GOLD), ["a", "b", "x"])}, "label_order="),
         ({"dataset": named(dataset_with(label=GOLD)), "model": make_model(classes=UNNAMED[:2])}, "num_labels=3"),
@@ -307,3 +313,65 @@ def test_smooth_labels_is_torchs_label_smoothing():
     for labels, num_labels, kept in [([-1], 3, 0.8), ([0], 1, 0.8), ([0], 3, np.nan), ([0], 3, [0.8, 0.9])]:
         with pytest.raises(AmbiNLIError):
             smooth_labels(labels, num_labels, target_probability=kept)
+
+
+@pytest.mark.parametrize(("columns", "targets"), [({"label_dist": SHARES}, SHARES), ({"labels": GOLD}, ONE_HOT)])
+def test_a_collator_that_sorts_its_rows(build, columns, targets):
+    def longest_first(rows):
+        return TOKENIZER.pad(sorted(rows, key=lambda row: -len(row["input_ids"])), return_tensors="pt")
+
+    assert_trains_on(build(dataset_with(**columns), data_collator=longest_first), targets)
+
+
+def test_collators_that_read_names_or_votes_themselves(build):
+    def from_names(rows):
+        return own_collator([row | {"labels": NLI.index(row["labels"])} for row in rows])
+
+    def from_votes(rows):
+        return own_collator([{"labels": row.pop("label_dist"), **row} for row in rows])
+
+    assert_trains_on(build(dataset_with(labels=[NLI[label] for label in GOLD]), data_collator=from_names), ONE_HOT)
+    assert_trains_on(build(dataset_with(label_dist=SHARES), data_collator=from_votes), SHARES)
+
+
+def test_a_data_loader_of_ones_own_is_matched_by_name_and_cannot_lose_the_votes_quietly(tmp_path):
+    dataset = named(dataset_with(label=GOLD, label_dist=SHARES))
+
+    def trainer_with(rows, collator):
+        class OwnLoader(SoftLabelTrainer):
+            def get_train_dataloader(self):
+                return torch.utils.data.DataLoader(rows, batch_size=ROWS, collate_fn=collator)
+
+        return OwnLoader(make_model(**NO_DROPOUT), arguments(tmp_path), train_dataset=dataset)
+
+    assert_trains_on(trainer_with(dataset, DataCollatorForSoftLabels(TOKENIZER)), SHARES[:, [2, 0, 1]])
+    with pytest.warns(AmbiNLIWarning, match="own data loader drops it"):
+        assert_trains_on(
+            trainer_with(dataset.remove_columns("label_dist"), DataCollatorWithPadding(TOKENIZER)),
+            ONE_HOT[:, [2, 0, 1]],
+        )
+
+
+def test_other_ways_to_lose_the_votes_or_a_loss_warn(build, tmp_path):
+    class OwnLoss(SoftLabelTrainer):
+        def compute_loss(self, model, inputs, return_outputs=False, **kwargs):
+            labels, outputs = inputs.pop("labels"), model(inputs["input_ids"], inputs["attention_mask"])
+            loss = torch.nn.functional.cross_entropy(outputs.logits, labels) + 100
+            return (loss, outputs) if return_outputs else loss
+
+    class OwnForward(BertForSequenceClassification):
+        def forward(self, input_ids, attention_mask, token_type_ids, labels=None):
+            return (super().forward(input_ids, attention_mask, token_type_ids).logits,)
+
+    dataset = dataset_with(label=GOLD, label_dist=SHARES)
+    trainer = OwnLoss(make_model(), arguments(tmp_path), train_dataset=dataset, processing_class=TOKENIZER)
+    with pytest.warns(AmbiNLIWarning, match="compute_loss is overridden"):
+        trainer.train()
+    assert trainer.evaluate(dataset)["eval_loss"] > 100
+
+    model = make_model(**NO_DROPOUT)
+    model.__class__ = OwnForward
+    with pytest.warns(AmbiNLIWarning, match="forward of its own"):
+        assert_trains_on(build(dataset, model), SHARES)
+    with pytest.warns(AmbiNLIWarning, match="its transform drops it"):
+        build(dataset.with_transform(lambda rows: {name: rows[name] for name in ("input_ids", "label")})).train()

@@ -15,8 +15,8 @@ from ..core.errors import AmbiNLIError, warn
 from ..core.labels import apply_label_order
 from ..data.alignment import align
 from ..data.load import load_annotations
+from ..data.reading.sources import Source, source_name
 from ..data.rows import text_rows
-from ..data.tables import Source, source_name
 from ..hub.saving import MODEL_FILES, WEIGHT_FILES, staged_directory
 from ..inference import Runner
 from ..loading import find_tokenizer, load_model

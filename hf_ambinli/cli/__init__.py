@@ -1,8 +1,10 @@
 """The `hf-ambinli` command: arguments in, tables out."""
 
+import logging
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from ..core.errors import AmbiNLIError, AmbiNLIWarning
@@ -12,7 +14,7 @@ from .output import say
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake is one message and exit status 2."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _notes_shown():
         show_others = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
@@ -28,3 +30,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except (AmbiNLIError, OSError) as error:
             say(f"Error: {error}")
             sys.exit(2 if isinstance(error, AmbiNLIError) else 1)
+
+
+@contextmanager
+def _notes_shown() -> Iterator[None]:
+    """The package logs what it recognised in each file."""
+    logger, handler = logging.getLogger("hf_ambinli"), logging.StreamHandler(sys.stderr)
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

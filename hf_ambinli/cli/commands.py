@@ -2,14 +2,18 @@
 
 import json
 import tempfile
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 from ..core.errors import AmbiNLIError
 from . import options as shared
-from .output import print_before_and_after, print_comparison, say
+from .output import print_before_and_after, print_comparison, print_summary, say
+
+if TYPE_CHECKING:
+    from ..workflows.options import DataOptions
 
 app = Typer(
     help="Calibrate a text classifier to people's votes, and measure how close it comes.",
@@ -22,7 +26,7 @@ _DEMO_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
 _DEMO_NOTE = """The demo's votes are model-labelled and illustrative: its figures say nothing about quality.
 Lower is better, except for accuracy, f1_macro and sharpness. With few votes a row, as here, trust kl over jsd."""
 _NEXT_STEP = """
-Now with your own votes, as JSON Lines with one row an example:
+Now with your own votes: a spreadsheet, a labelling tool's export, or JSON Lines such as
 
   {{"premise": "...", "hypothesis": "...", "votes": ["neutral", "entailment", "neutral"]}}
 
@@ -52,6 +56,7 @@ def demo(
 
 @app.command()
 def calibrate(
+    context: Context,
     model: shared.Model,
     fit: Annotated[list[str], Option(metavar="DATA", help="Votes to fit on. The model should not have seen them.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where to save the model and results.json.")],
@@ -61,8 +66,12 @@ def calibrate(
     method: Annotated[str, Option(metavar="NAME", help="temperature, vector, matrix, head or auto.")] = "temperature",
     objective: Annotated[str, Option(metavar="NAME", help="cross_entropy, nll, ece or jsd.")] = "cross_entropy",
     text_columns: shared.TextColumns = None,
-    label_column: shared.LabelColumn = None,
+    label_columns: shared.LabelColumns = None,
     labels: shared.Labels = None,
+    layout: shared.Layout = None,
+    verifier_votes: shared.VerifierVotes = None,
+    encoding: shared.Encoding = None,
+    separator: shared.Separator = None,
     max_samples: shared.MaxSamples = None,
     seed: shared.Seed = 0,
     label_orders: shared.LabelOrders = None,
@@ -74,9 +83,8 @@ def calibrate(
     """Fit a model's probabilities to votes, and save it as a stock model."""
     if len(fit) > 1:
         raise AmbiNLIError("--fit takes one dataset. Join the files first.")
-    from ..workflows.options import DataOptions
 
-    data_options = DataOptions(text_columns, label_column, labels, max_samples, seed)
+    data_options = _data_options(context)
     fit_data, *evaluation_data = data_options.load([*fit, *dict.fromkeys(evaluations or ())])
 
     from ..workflows.calibrate import calibrate
@@ -102,6 +110,7 @@ def calibrate(
 
 @app.command()
 def evaluate(
+    context: Context,
     models: Annotated[list[str], Argument(metavar="MODEL...", help="Folders, Hub ids or files of predictions.")],
     evaluations: Annotated[list[str], Option("--eval", metavar="DATA", help="Votes to score against. Repeatable.")],
     temperatures: Annotated[
@@ -110,8 +119,12 @@ def evaluate(
     ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to save results.json.")] = None,
     text_columns: shared.TextColumns = None,
-    label_column: shared.LabelColumn = None,
+    label_columns: shared.LabelColumns = None,
     labels: shared.Labels = None,
+    layout: shared.Layout = None,
+    verifier_votes: shared.VerifierVotes = None,
+    encoding: shared.Encoding = None,
+    separator: shared.Separator = None,
     max_samples: shared.MaxSamples = None,
     seed: shared.Seed = 0,
     label_orders: shared.LabelOrders = None,
@@ -122,11 +135,10 @@ def evaluate(
 ) -> None:
     """Score models, or files of their predictions, against votes."""
     from ..workflows.evaluate import evaluate
-    from ..workflows.options import DataOptions
 
     results = evaluate(
         models,
-        DataOptions(text_columns, label_column, labels, max_samples, seed).load([*dict.fromkeys(evaluations)]),
+        _data_options(context).load([*dict.fromkeys(evaluations)]),
         out,
         temperatures=[value for values in temperatures or () for value in values.split(",")],
         label_orders=label_orders or (),
@@ -139,6 +151,7 @@ def evaluate(
 
 @app.command()
 def predict(
+    context: Context,
     model: shared.Model,
     data: Annotated[str, Argument(metavar="DATA", help="Texts or pairs, with or without labels.")],
     out: Annotated[Path, Option(metavar="FILE", help=".jsonl, .csv, .parquet, or .json for ChaosNLI's scoreboard.")],
@@ -146,6 +159,8 @@ def predict(
         str | None, Option("--format", metavar="NAME", help="jsonl, csv, parquet or scoreboard, whatever the name.")
     ] = None,
     text_columns: shared.TextColumns = None,
+    encoding: shared.Encoding = None,
+    separator: shared.Separator = None,
     max_samples: shared.MaxSamples = None,
     seed: shared.Seed = 0,
     label_orders: shared.LabelOrders = None,
@@ -154,14 +169,13 @@ def predict(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Write a model's label, probabilities and logits for every row."""
-    from ..workflows.options import DataOptions
     from ..workflows.predict import predict
 
     count = predict(
         model,
         data,
         out,
-        DataOptions(text_columns, max_samples=max_samples, seed=seed),
+        _data_options(context),
         file_format=file_format,
         label_orders=label_orders or (),
         max_length=max_length,
@@ -169,3 +183,68 @@ def predict(
         overwrite=overwrite,
     )
     say(f"Wrote {count:,} predictions to {out}.")
+
+
+@app.command()
+def prepare(
+    context: Context,
+    sources: Annotated[
+        list[str], Argument(metavar="DATA...", help="Files, short names such as snli:test, or Hub ids.")
+    ],
+    out: Annotated[Path, Option(metavar="PATH", help="A .jsonl or .parquet file, or a folder for a saved dataset.")],
+    exclude: Annotated[
+        list[str] | None, Option(metavar="DATA", help="Leave out its rows, by id and by text. Repeatable.")
+    ] = None,
+    splits: Annotated[str | None, Option(metavar="SHARES", help="Such as train=0.8,validation=0.1,test=0.1.")] = None,
+    file_format: Annotated[
+        str | None, Option("--format", metavar="NAME", help="dataset, jsonl or parquet, whatever the name.")
+    ] = None,
+    unli_extremes: Annotated[
+        str, Option(metavar="NAME", help="keep, drop or smooth.", rich_help_panel="UNLI")
+    ] = "keep",
+    unli_range: Annotated[
+        tuple[float, float], Option(metavar="LOW HIGH", help="Outside it, a row is extreme.", rich_help_panel="UNLI")
+    ] = (0.05, 0.97),
+    unli_target_probability: Annotated[
+        float, Option(metavar="P", help="What a smoothed row's top class keeps.", rich_help_panel="UNLI")
+    ] = 0.9,
+    unli_samples: Annotated[
+        int | None, Option(metavar="N", help="Take a random subset.", rich_help_panel="UNLI")
+    ] = None,
+    text_columns: shared.TextColumns = None,
+    label_columns: shared.LabelColumns = None,
+    labels: shared.Labels = None,
+    layout: shared.Layout = None,
+    verifier_votes: shared.VerifierVotes = None,
+    encoding: shared.Encoding = None,
+    separator: shared.Separator = None,
+    max_samples: shared.MaxSamples = None,
+    seed: shared.Seed = 0,
+    as_json: shared.AsJson = False,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Turn votes into a dataset, and say how well the voters agree."""
+    from ..data.ambinli import UnliVariant
+    from ..workflows.prepare import prepare
+
+    summary = prepare(
+        [*dict.fromkeys(sources)],
+        out,
+        _data_options(context),
+        exclude=exclude or (),
+        splits=splits,
+        file_format=file_format,
+        unli=UnliVariant(unli_extremes, unli_range, unli_target_probability, unli_samples, seed),
+        overwrite=overwrite,
+    )
+    print_summary(summary, as_json)
+    say(f"Wrote {out}.")
+
+
+def _data_options(context: Context) -> "DataOptions":
+    """Gather those of a command's arguments that are about reading data."""
+    from ..workflows.options import DataOptions
+
+    return DataOptions(
+        **{field.name: context.params[field.name] for field in fields(DataOptions) if context.params.get(field.name)}
+    )

@@ -14,8 +14,25 @@ TextColumns = Annotated[
         "--text-column", metavar="NAME", help="The text's column. Give it twice for a pair.", rich_help_panel=_DATA
     ),
 ]
-LabelColumn = Annotated[
-    str | None, Option(metavar="NAME", help="The column of labels, votes, counts or shares.", rich_help_panel=_DATA)
+LabelColumns = Annotated[
+    list[str] | None,
+    Option(
+        "--label-column",
+        metavar="NAME",
+        help="The column of labels, votes, counts or shares. Repeat it for a column for each annotator or class.",
+        rich_help_panel=_DATA,
+    ),
+]
+Layout = Annotated[
+    str | None, Option(metavar="NAME", help="votes or counts, where numbers could be either.", rich_help_panel=_DATA)
+]
+VerifierVotes = Annotated[
+    str | None,
+    Option(metavar="DATA", help="ANLI's verifiers' votes: a file, or anli-verifiers.", rich_help_panel=_DATA),
+]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of text files, such as cp1252.", rich_help_panel=_DATA)]
+Separator = Annotated[
+    str | None, Option(metavar="CHAR", help="Of CSV files, such as ; or tab.", rich_help_panel=_DATA)
 ]
 Labels = Annotated[
     str | None, Option(metavar="A,B,C", help="The data's classes, in the order of its numbers.", rich_help_panel=_DATA)

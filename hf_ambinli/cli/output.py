@@ -1,5 +1,6 @@
 """Tables and JSON go to standard output, and everything else to standard error."""
 
+import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
+
+from ..core.errors import listed
 
 if TYPE_CHECKING:
     from ..workflows.results import Results
@@ -42,6 +45,26 @@ def print_comparison(results: "Results", as_json: bool) -> None:
         names = [name for name in _HEADLINE_METRICS if name in rows[0]["metrics"]]
         lines = ([_row_label(row), *(_cell(row["metrics"], name) for name in names)] for row in (*rows, baseline))
         _print_table(baseline, ["model", *names], lines)
+
+
+def print_summary(summary: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summary, indent=2))
+        return
+    rows, votes, alpha, contested = (
+        summary[key] for key in ("rows", "votes_per_row", "krippendorff_alpha", "contested_rows")
+    )
+    lines = {
+        "Rows": f"{rows:,}",
+        "Splits": listed(f"{name} {size:,}" for name, size in summary["splits"].items()),
+        "Classes": listed(f"{name} {size:,}" for name, size in summary["classes"].items()),
+        "Votes a row": "not known" if votes is None else f"{votes['mean']:.3g} ({votes['min']} to {votes['max']})",
+        "Agreement": "not known" if alpha is None else f"{alpha:.3f} (Krippendorff's alpha)",
+        "Contested": "not known"
+        if contested is None
+        else f"{contested:,} rows ({contested / rows:.0%}), in which no class has two thirds of the votes",
+    }
+    print("\n".join(f"{name:<13}{text}" for name, text in lines.items() if text))
 
 
 def _rows_of(results: "Results", data: str) -> list[dict[str, Any]]:

@@ -45,6 +45,11 @@ def numbered_classes(count: int) -> list[str]:
     return [str(index) for index in range(count)]
 
 
+def are_numbers(names: Sequence[str]) -> bool:
+    """Whether the classes are named by numbers, such as 1 to 5, among which a number is a name and not a position."""
+    return all(key.removeprefix("-").isdecimal() for key in class_keys(names))
+
+
 def are_unnamed(names: Sequence[str]) -> bool:
     """Whether the names only repeat their positions, as `LABEL_0`, `LABEL_1` and `0`, `1` do."""
     return class_keys(names) == numbered_classes(len(names))

@@ -1,1 +1,1 @@
-"""Files and datasets to one schema, in three steps: `tables`, then `votes`, then `load`."""
+"""Any source to one schema, in three steps: `reading` gives a table, `votes` its votes, and `load` the dataset."""

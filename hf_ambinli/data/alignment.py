@@ -8,9 +8,10 @@ from datasets import Dataset
 
 from ..core.arrays import Floats
 from ..core.errors import AmbiNLIError, listed, warn
-from ..core.labels import are_unnamed, class_keys, find_classes
+from ..core.labels import are_numbers, are_unnamed, find_classes
 from ..targets import Targets, better_order
 from .classes import LABELS_OPTION
+from .rows import matrix_of
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,8 @@ class Alignment:
 def align(dataset: Dataset, data_name: str, classes: Sequence[str], model_name: str) -> Alignment:
     """Match the classes of a dataset from `load_annotations` to a model's."""
     names = dataset.features["label"].names
-    columns = dataset.with_format("arrow")
-    labels = columns["label"].to_numpy()
-    shares = None
-    if "label_dist" in dataset.column_names:
-        shares = columns["label_dist"].combine_chunks().flatten().to_numpy().reshape(len(labels), len(names))
+    labels = dataset.with_format("arrow")["label"].to_numpy()
+    shares = matrix_of(dataset, "label_dist") if "label_dist" in dataset.features else None
 
     positions, by_position = match_classes(names, classes)
     in_use = set(labels.tolist()) | set([] if shares is None else np.flatnonzero(shares.any(axis=0)).tolist())
@@ -65,8 +63,7 @@ def align(dataset: Dataset, data_name: str, classes: Sequence[str], model_name: 
 
 def match_classes(names: Sequence[str], classes: Sequence[str]) -> tuple[list[int | None], bool]:
     """The model's output for each of the data's classes, and whether that went by position for lack of names."""
-    model_is_numbered = all(key.isdecimal() for key in class_keys(classes))
-    if are_unnamed(names) and (are_unnamed(classes) or not model_is_numbered):
+    if are_unnamed(names) and (are_unnamed(classes) or not are_numbers(classes)):
         return [index if index < len(classes) else None for index in range(len(names))], True
     return find_classes(names, classes), False
 

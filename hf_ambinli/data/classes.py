@@ -4,26 +4,27 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from ..core.errors import AmbiNLIError, listed
-from ..core.labels import NLI_CLASSES, are_nli, class_keys, nli_class, numbered_classes, spelling_key
-from .tables import Table
+from ..core.errors import AmbiNLIError, listed, warn
+from ..core.labels import NLI_CLASSES, are_nli, are_numbers, class_keys, nli_class, numbered_classes, spelling_key
+from . import limits
+from .table import Table
 
 # A class index or a class name.
 Label: TypeAlias = int | str
 
 LABELS_OPTION = "--labels (labels= in Python)"
-_MAX_CLASSES = 10_000
+_MAX_CLASSES_TO_COMPARE = 200
 
 
 def infer_classes(table: Table, first_rows: Mapping[Label, int], width: int | None) -> list[str]:
     """Name the classes from the labels in use, each with its first row, and the width of any lists of shares."""
     if all(isinstance(label, int) for label in first_rows):
         count = width or max(2, max(int(label) for label in first_rows) + 1)
-        if count > _MAX_CLASSES:
-            raise AmbiNLIError(f"{table.name} has a label of {count - 1:,}. Number the classes from 0, or name them.")
+        limits.check_classes(count, table.name)
         return numbered_classes(count)
 
     names = [str(label) for label in first_rows]
+    limits.check_classes(len(names), table.name)
     _refuse_misspelt_nli(table, first_rows)
     if are_nli(names) and width in (None, len(NLI_CLASSES)):
         return list(NLI_CLASSES)
@@ -33,14 +34,14 @@ def infer_classes(table: Table, first_rows: Mapping[Label, int], width: int | No
             f"Give the order with {LABELS_OPTION}."
         )
     first_spellings = {spelling_key(name): name for name in reversed(names)}
+    _warn_of_near_twins(table, first_spellings)
     return [first_spellings[key] for key in sorted(first_spellings)]
 
 
 def index_labels(table: Table, first_rows: Mapping[Label, int], classes: Sequence[str]) -> dict[Label, int]:
     """Map each label in use to its position in `classes`."""
     position_of = {key: position for position, key in enumerate(class_keys(classes))}
-    # Among classes such as 1 to 5, a number is a name and not a position.
-    numbers_are_names = all(key.isdecimal() for key in position_of)
+    numbers_are_names = are_numbers(classes)
     nli = are_nli(classes)
     positions = {}
     for label, row in first_rows.items():
@@ -60,13 +61,27 @@ def output_classes(classes: Sequence[str]) -> list[str]:
 
 
 def _refuse_misspelt_nli(table: Table, first_rows: Mapping[Label, int]) -> None:
-    if len({nli_class(str(label)) for label in first_rows} - {None}) < 2:
-        return
-    for label, row in first_rows.items():
+    """Beside all three NLI classes any other label is suspect, and beside two, one that is nearly the third."""
+    nli_classes = {nli_class(str(label)) for label in first_rows} - {None}
+    for label, row in first_rows.items() if len(nli_classes) > 1 else ():
         key = spelling_key(str(label))
-        is_near = difflib.get_close_matches(key, NLI_CLASSES, cutoff=0.75) and not key.startswith(("not", "non"))
-        if isinstance(label, int) or (is_near and nli_class(key) is None):
+        if nli_class(key) is None and (
+            len(nli_classes) == 3 or isinstance(label, int) or _near(key, NLI_CLASSES, 0.75)
+        ):
             raise _unknown_class(table.place(row), label, NLI_CLASSES)
+
+
+def _warn_of_near_twins(table: Table, spellings: Mapping[str, str]) -> None:
+    words = [key for key in spellings if key.isalpha()]
+    for position, key in enumerate(words if len(words) <= _MAX_CLASSES_TO_COMPARE else ()):
+        if twin := _near(key, words[:position], 0.85):
+            warn(f"{table.name} has the classes {spellings[twin]!r} and {spellings[key]!r}. Is one misspelt?")
+
+
+def _near(key: str, others: Sequence[str], cutoff: float) -> str | None:
+    """A likely misspelling. `inoffensive` and `not_entailment` end in another class, and are not one."""
+    matches = difflib.get_close_matches(key, others, cutoff=cutoff)
+    return next((other for other in matches if not (key.endswith(other) or other.endswith(key))), None)
 
 
 def _unknown_class(place: str, label: Label, classes: Sequence[str]) -> AmbiNLIError:

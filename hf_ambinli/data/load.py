@@ -1,21 +1,32 @@
-"""Any source to a `Dataset` in the one schema."""
+"""The third step: a table and its votes to a `Dataset` in the one schema."""
 
-from collections.abc import Collection, Sequence
+import logging
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from datasets import ClassLabel, Dataset, DatasetInfo, Features
 
-from ..core.errors import warn
-from ..core.labels import parse_class_names, spelling_key
+from ..core.arrays import Indices
+from ..core.errors import AmbiNLIError, check_choice, warn
+from ..core.labels import class_keys, parse_class_names
+from . import names
 from .classes import LABELS_OPTION
-from .tables import ID_COLUMNS, Source, Table, read_table
-from .texts import TEXT_COLUMNS, find_text_columns, lift_example, read_texts
-from .votes import LABEL_COLUMNS, find_label_columns, labelled_rows, read_votes
+from .corpora import recognise
+from .items import Items
+from .layouts import find_layout
+from .reading.options import ReadOptions
+from .reading.sources import Source, is_path, read_table
+from .table import Table, encode, first_rows, group_rows
+from .tallies import ColumnReader
+from .texts import find_text_columns, read_inputs
+from .votes import Votes, declared_classes, read_votes
 
-# Left beside the schema's columns, one of these could be picked over them when the dataset is loaded again.
-_RECOGNISED = {spelling_key(name) for name in (*ID_COLUMNS, *TEXT_COLUMNS, *LABEL_COLUMNS)}
+logger = logging.getLogger(__name__)
 
 
 def load_annotations(
@@ -23,23 +34,31 @@ def load_annotations(
     *,
     split: str | None = None,
     text_columns: str | Sequence[str] | None = None,
-    label_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
     labels: Sequence[str] | None = None,
+    layout: str | None = None,
+    verifier_votes: Source | bool = False,
+    encoding: str | None = None,
+    separator: str | None = None,
 ) -> Dataset:
     """Load texts and the votes on them into the schema that every other function takes.
 
     Args:
-        source: A JSON Lines file such as SNLI's or ChaosNLI's, a Parquet file, a saved dataset, a `Dataset`, a
-            `DatasetDict`, a data frame or a list of rows.
-        split: Which split of a `DatasetDict` to take.
+        source: A file of votes or of a corpus, a short name such as `snli:test`, a Hub id, a saved dataset, a
+            `Dataset`, a data frame or a list of rows.
+        split: Which split of an archive, a folder or a `DatasetDict` to take, or which sheet of a workbook.
         text_columns: One column, or two for a pair, where their names are not the usual ones.
-        label_column: The column of labels, votes, counts or shares, where its name is not a usual one.
+        label_column: The column of labels, votes, counts or shares; or one for each annotator or class.
         labels: The class names, in the order of the source's indices and lists.
+        layout: `votes` or `counts`, where numbers could be either people's votes or the classes' counts.
+        verifier_votes: For ANLI: the file of its verifiers' votes, or True to look for it in the data folder.
+        encoding: Of a text file, where the detected one is wrong.
+        separator: Of a CSV file, where the detected one is wrong.
 
     Returns:
         The columns `id`, `text`, `text_pair` (for pairs), `label` (a `ClassLabel`), `label_dist` (K shares, unless
         there are only hard labels) and `label_count` (K counts, where known), then the source's other plain columns.
-        Rows without a label are left out, with a warning that counts them.
+        Its `info.description` says what was recognised, and a warning counts whatever is left out.
 
     Example:
         >>> row = {"premise": "She ran.", "hypothesis": "She was late.", "votes": ["n", "n", "n", "e"]}
@@ -47,58 +66,103 @@ def load_annotations(
         >>> dataset.features["label"].names, dataset[0]["label_dist"]
         (['entailment', 'neutral', 'contradiction'], [0.25, 0.75, 0.0])
     """
-    names = None if labels is None else parse_class_names(labels, LABELS_OPTION)
-    table = lift_example(read_table(source, split))
-    text_names = find_text_columns(table, text_columns)
-    label_columns = find_label_columns(table, label_column)
-    votes = read_votes(table, label_columns, names)
+    if layout is not None:
+        check_choice("layout", layout, ("votes", "counts"))
+    classes = None if labels is None else parse_class_names(labels, LABELS_OPTION)
+    text_names, label_names = _as_list(text_columns), _as_list(label_column)
+    table = open_table(source, ReadOptions(split, encoding, separator, (*(text_names or ()), *(label_names or ()))))
+    if verifier_votes is not False:
+        table = _with_verifier_votes(table, "anli-verifiers" if verifier_votes is True else verifier_votes)
 
-    inputs = pa.table({"id": table.ids(), **read_texts(table, text_names)}).take(votes.rows)
-    columns = dict(zip(inputs.column_names, inputs.columns, strict=True)) | {"label": votes.labels.astype(np.int64)}
-    if votes.shares is not None:
-        columns["label_dist"] = votes.shares.tolist()
-    if votes.counts is not None:
-        columns["label_count"] = votes.counts.astype(np.int64).tolist()
-    others = _other_columns(table, used={table.id_column, *text_names, *label_columns.names})
-    rows = pa.table(columns | {name: values.take(votes.rows) for name, values in others.items()})
+    texts = find_text_columns(table, text_names)
+    known = classes or declared_classes(table, [table.find("label")]) or ()
+    reader = ColumnReader(table, class_keys(known), layout)
+    found = find_layout(reader, texts, label_names)
+    votes = read_votes(reader, found, classes)
 
-    features = Features.from_arrow_schema(rows.schema)
-    features.update({name: table.features[name] for name in others if name in table.features})
-    features["label"] = ClassLabel(names=votes.classes)
-    _warn_of_dropped_rows(table, len(rows))
-    return Dataset(rows, info=DatasetInfo(features=features))
+    others = _other_columns(table, {*texts, *found.columns}, found.items, votes.rows)
+    description = "; ".join([*table.notes, f"text ({', '.join(texts)})", str(found)])
+    if is_path(source) or isinstance(source, Table):
+        logger.info("%s: %s. %s rows.", table.name, description, f"{len(votes.rows):,}")
+    columns = read_inputs(table, texts, votes.rows) | _vote_columns(votes) | others
+    features = {name: table.features[name] for name in others if name in table.features}
+    return as_dataset(pa.table(columns), features | {"label": ClassLabel(names=votes.classes)}, description)
 
 
-def load_texts(
-    source: Source, text_columns: str | Sequence[str] | None = None, *, like_annotations: bool = False
-) -> Dataset:
+def load_texts(source: Source, text_columns: Sequence[str] | None = None, *, each_id_once: bool = False) -> Dataset:
     """Load `id`, `text` and `text_pair` of every row, labelled or not.
 
-    With `like_annotations`, a source that has labels gives only the rows that `load_annotations` gives.
+    With `each_id_once`, rows that repeat both an id and its texts, as the votes on one item do, count as one.
     """
-    table = lift_example(read_table(source))
-    texts = Dataset.from_dict({"id": table.ids(), **read_texts(table, find_text_columns(table, text_columns))})
-    if like_annotations and (rows := labelled_rows(table)):
-        _warn_of_dropped_rows(table, len(rows))
-        return texts.select(rows)
-    return texts
+    table = open_table(source, ReadOptions(columns=tuple(text_columns or ())))
+    inputs = pa.table(read_inputs(table, find_text_columns(table, text_columns), np.arange(len(table))))
+    if each_id_once:
+        inputs = inputs.take(first_rows(group_rows(*(encode(column)[0] for column in inputs.columns))))
+    return as_dataset(inputs, {})
 
 
-def _warn_of_dropped_rows(table: Table, kept: int) -> None:
-    if dropped := table.num_rows - kept:
-        warn(f"{table.name}: left out {dropped:,} of {table.num_rows:,} rows, which have no gold label.")
+def load_texts_as_annotated(source: Source, text_columns: Sequence[str] | None = None) -> Dataset:
+    """The rows that `load_annotations` gives, so that the two line up; or every row, if it gives none."""
+    table = open_table(source, ReadOptions(columns=tuple(text_columns or ())))
+    try:
+        return load_annotations(table, text_columns=text_columns)
+    except AmbiNLIError:
+        return load_texts(table, text_columns)
 
 
-def _other_columns(table: Table, used: Collection[str | None]) -> dict[str, Any]:
-    """The columns to slice by, such as `genre`: those that hold plain values."""
+def open_table(source: Source, options: ReadOptions) -> Table:
+    table = recognise(read_table(source, options))
+    if (column := table.find(names.CLASS_NAMES)) and isinstance(classes := table.rows[column][0].as_py(), list):
+        return replace(table, classes=[str(name) for name in classes])
+    return table
+
+
+def as_dataset(rows: pa.Table, features: Mapping[str, Any], description: str = "") -> Dataset:
+    info = DatasetInfo(description, features=Features({**Features.from_arrow_schema(rows.schema), **features}))
+    # Left to itself, `datasets` would copy and hash every row for a fingerprint.
+    return Dataset(rows, info=info, fingerprint=uuid.uuid4().hex[:16])
+
+
+def _as_list(columns: str | Sequence[str] | None) -> list[str] | None:
+    return [columns] if isinstance(columns, str) else list(columns) if columns else None
+
+
+def _with_verifier_votes(table: Table, source: Source) -> Table:
+    verifiers = read_table(source, ReadOptions())
+    column = verifiers.require("verifier labels", "verifier_votes=")
+    rows = pc.index_in(table.ids(), value_set=verifiers.ids().combine_chunks())
+    if rows.null_count == len(table):
+        raise AmbiNLIError(f"{verifiers.name} has no votes on the rows of {table.name}. They are for ANLI only.")
+    if rows.null_count:
+        warn(f"{table.name}: {rows.null_count:,} of {len(table):,} rows lack verifiers' votes, and keep their label.")
+    return table.setting("annotator_labels", verifiers.rows[column].take(rows))
+
+
+def _vote_columns(votes: Votes) -> dict[str, Any]:
+    def lists(matrix: np.ndarray) -> pa.Array:
+        offsets = np.arange(len(matrix) + 1) * matrix.shape[1]
+        return pa.ListArray.from_arrays(offsets, matrix.ravel(), mask=pa.array(~matrix.any(axis=1)))
+
+    columns: dict[str, Any] = {"label": votes.labels.astype(np.int64)}
+    if votes.shares is not None:
+        columns["label_dist"] = lists(votes.shares)
+    if votes.counts is not None:
+        columns["label_count"] = lists(votes.counts.astype(np.int64))
+    return columns
+
+
+def _other_columns(table: Table, used: Collection[str], items: Items | None, rows: Indices) -> dict[str, Any]:
+    """The columns to slice by, such as `genre`: those with plain values, and one value an item."""
     others = {}
-    for name, values in table.columns.items():
-        if name in used or spelling_key(name) in _RECOGNISED or name.endswith("_parse"):
+    for name, values in zip(table.columns, table.rows.columns, strict=True):
+        is_taken = name in used or names.column_key(name) in names.RECOGNISED or name.startswith("Answer.")
+        if is_taken or name.endswith("_parse") or pa.types.is_nested(values.type):
             continue
-        try:
-            array = pa.array(values) if isinstance(values, list) else values
-        except (pa.ArrowException, OverflowError):
-            array = pa.array([None if value is None else str(value) for value in values])
-        if not pa.types.is_nested(array.type):
-            others[name] = array
+        if items is not None:
+            index = encode(values)[0]
+            if not np.array_equal(index, index[first_rows(items.index)][items.index]):
+                continue
+        others[name.removeprefix("Input.") if name.removeprefix("Input.") not in table.columns else name] = (
+            values.take(rows)
+        )
     return others

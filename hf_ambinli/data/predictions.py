@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,12 @@ import numpy as np
 from ..core.arrays import Floats, as_logits, as_probabilities, check_finite, softmax
 from ..core.errors import AmbiNLIError, listed, warn
 from ..core.labels import NLI_CLASSES, nli_class, numbered_classes
-from .cells import common_width, read_number
-from .tables import Table, read_table, table_from_records
+from .cells import BadCell, read_number, untype
+from .reading.json_text import SCOREBOARD_COLUMN
+from .reading.options import ReadOptions
+from .reading.sources import read_table
+from .table import Table
+from .tallies import check_one_width, read_each
 
 _PROBABILITY_COLUMNS = ("probs", "probabilities", "predicted_probabilities")
 
@@ -46,75 +50,78 @@ class Predictions:
 
 def read_predictions(path: str) -> list[Predictions]:
     """Read a file's predictions: one model's, or in a scoreboard any number."""
-    table = read_table(path)
-    models = _scoreboard_models(table)
-    if not models:
+    table = read_table(path, ReadOptions())
+    if SCOREBOARD_COLUMN not in table.columns:
         return [_read_rows(table, None)]
-    return [
-        _read_scoreboard(path if len(models) == 1 else f"{path}:{model}", entries) for model, entries in models.items()
-    ]
+    models, index = table.distinct(SCOREBOARD_COLUMN)
+    labels = [path] if len(models) == 1 else [f"{path}:{model}" for model in models]
+    parts = (table.take(np.flatnonzero(index == position)) for position in range(len(models)))
+    return [_read_scoreboard(replace(part, name=name)) for part, name in zip(parts, labels, strict=True)]
 
 
-def _scoreboard_models(table: Table) -> dict[str, Any]:
-    """A scoreboard is a single object, `{model: {id: prediction}}`."""
-    models = {column: table.values(column)[0] for column in table.columns} if table.num_rows == 1 else {}
-    nested = all(
-        isinstance(entries, Mapping) and entries and all(isinstance(entry, Mapping) for entry in entries.values())
-        for entries in models.values()
-    )
-    return models if nested else {}
-
-
-def _read_scoreboard(name: str, entries: Mapping[str, Mapping[str, Any]]) -> Predictions:
-    table = table_from_records([{**entry, "id": row_id} for row_id, entry in entries.items()], name)
+def _read_scoreboard(table: Table) -> Predictions:
     predictions = _read_rows(table, NLI_CLASSES)
     if column := table.find("predicted_label"):
         overruled = sum(
             nli_class(str(label))
             not in (nli_class(predictions.classes[top]) for top in np.flatnonzero(row == row.max()))
-            for label, row in zip(table.values(column), predictions.logits, strict=True)
+            for label, row in zip(table.rows[column].to_pylist(), predictions.logits, strict=True)
         )
         if overruled:
             warn(
-                f"In {overruled:,} rows of {name}, predicted_label is not the most likely class in the order "
+                f"In {overruled:,} rows of {table.name}, predicted_label is not the most likely class in the order "
                 f"{listed(predictions.classes)}. Only the numbers are scored."
             )
     return predictions
 
 
 def _read_rows(table: Table, list_order: Sequence[str] | None) -> Predictions:
-    logit_column = table.find("logits")
-    column = logit_column or table.find(*_PROBABILITY_COLUMNS)
-    if column is None:
+    logits = _read_numbers(table, ["logits"], "logit_", list_order)
+    classes, numbers = logits or _read_numbers(table, _PROBABILITY_COLUMNS, "prob_", list_order) or ([], None)
+    if numbers is None:
         raise table.lacks("logits or probs", "A file of predictions needs one of them in every row.")
     if table.id_column is None:
         raise table.lacks("id or uid", "Add the data's ids, by which predictions are matched to it.")
 
-    classes, numbers = _read_numbers(table, column, list_order)
     check_finite(numbers, table.place)
-    if logit_column:
-        logits = as_logits(numbers, f"logits in {table.name}")
-        return Predictions(table.name, classes, table.ids(), logits, softmax(logits))
+    ids = table.ids().to_pylist()
+    if logits:
+        return Predictions(table.name, classes, ids, as_logits(numbers, f"logits in {table.name}"), softmax(numbers))
     probabilities = as_probabilities(numbers, f"probabilities in {table.name}", table.place)
     with np.errstate(divide="ignore"):
-        return Predictions(table.name, classes, table.ids(), np.log(probabilities), probabilities)
+        return Predictions(table.name, classes, ids, np.log(probabilities), probabilities)
 
 
-def _read_numbers(table: Table, column: str, list_order: Sequence[str] | None) -> tuple[list[str], Floats]:
-    cells = table.values(column)
-    names = list(cells[0]) if isinstance(cells[0], Mapping) else None
-    rows = []
-    for row, cell in enumerate(cells):
+def _read_numbers(
+    table: Table, candidates: Sequence[str], prefix: str, list_order: Sequence[str] | None
+) -> tuple[list[str], Floats] | None:
+    """From one column of lists or mappings, or as in CSV from a column for each class."""
+    column = next(
+        (found for name in candidates if (found := table.find(name)) and table.rows[found].null_count < len(table)),
+        None,
+    )
+    if column is None:
+        columns = [name for name in table.columns if name.lower().startswith(prefix)]
+        parts = (read_each(table, table.distinct(name), read_number) for name in columns)
+        numbers = [np.array(cells)[index] for cells, index in parts]
+        return ([name[len(prefix) :] for name in columns], np.column_stack(numbers)) if columns else None
+
+    cells = read_each(table, table.distinct(column), lambda cell: untype(cell, (), holds_lists=True))
+    names = list(cells.cells[0]) if isinstance(cells.cells[0], Mapping) else None
+
+    def read(cell: Any) -> list[float]:
         if names is not None and isinstance(cell, Mapping) and cell.keys() == set(names):
-            cell = [cell[name] for name in names]
-        elif names is not None or not isinstance(cell, list):
-            form = "a list of numbers" if names is None else f"a number for each of {listed(names)}"
-            raise AmbiNLIError(f"{table.place(row)} has {cell!r} in {column}. Give every row {form}.")
-        rows.append([read_number(number, table, row) for number in cell])
-    width = common_width(table, column, rows) or 0
-    if names is None:
-        names = list(list_order) if list_order and len(list_order) == width else numbered_classes(width)
-    return names, np.array(rows)
+            return [read_number(cell[name]) for name in names]
+        if names is None and isinstance(cell, list) and cell:
+            return [read_number(number) for number in cell]
+        form = "a list of numbers" if names is None else f"a number for each of {listed(names)}"
+        raise BadCell(f"has {cell!r} in {column}. Give every row {form}.")
+
+    rows = read_each(table, cells, read)
+    check_one_width(table, column, rows)
+    width = len(rows.cells[0])
+    unnamed = list(list_order) if list_order and len(list_order) == width else numbered_classes(width)
+    return names or unnamed, np.array(rows.cells)[rows.of_row]
 
 
 def _rows_by_id(ids: Sequence[str]) -> dict[str, list[int]]:

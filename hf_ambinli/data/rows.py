@@ -1,15 +1,41 @@
-"""Pick and compare the rows of datasets in the one schema."""
+"""Pick, compare and join the rows of datasets in the one schema."""
+
+from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from datasets import Dataset
+from numpy.typing import NDArray
+
+from ..core.arrays import Floats
+from ..core.errors import AmbiNLIError, listed, warn
+from ..core.labels import class_keys
+from ..targets import one_hot
+from .load import as_dataset, load_annotations
+from .reading.records import join_tables
+from .table import Table
+
+
+def arrow_rows(dataset: Dataset) -> pa.Table:
+    return dataset.with_format("arrow")[:].replace_schema_metadata()
+
+
+def take_rows(dataset: Dataset, rows: NDArray[np.intp]) -> Dataset:
+    return as_dataset(arrow_rows(dataset).take(rows), dataset.features, dataset.info.description)
 
 
 def sample_rows(dataset: Dataset, max_samples: int | None, seed: int) -> Dataset:
     """A seeded sample, in the dataset's own order."""
     if max_samples is None or max_samples >= len(dataset):
         return dataset
-    rows = np.random.default_rng(seed).choice(len(dataset), max_samples, replace=False)
-    return dataset.select(np.sort(rows), keep_in_memory=True)
+    return take_rows(dataset, np.sort(np.random.default_rng(seed).choice(len(dataset), max_samples, replace=False)))
+
+
+def matrix_of(dataset: Dataset, column: str) -> Floats:
+    """A column of lists as an `(N, K)` array, without the rows that have none."""
+    numbers = dataset.with_format("arrow")[column].combine_chunks().flatten().to_numpy()
+    return np.asarray(numbers, dtype=np.float64).reshape(-1, dataset.features["label"].num_classes)
 
 
 def text_rows(dataset: Dataset) -> list[tuple[str, ...]]:
@@ -17,11 +43,69 @@ def text_rows(dataset: Dataset) -> list[tuple[str, ...]]:
     return list(zip(*(dataset[name][:] for name in ("text", "text_pair") if name in dataset.features), strict=True))
 
 
-def count_shared_rows(dataset: Dataset, other: Dataset) -> int:
-    """How many rows of `dataset` are also in `other`. By text, since ids need not carry over between files."""
-    seen = set(map(_plain, text_rows(other)))
-    return sum(_plain(texts) in seen for texts in text_rows(dataset))
+def plain_texts(dataset: Dataset) -> list[pa.ChunkedArray]:
+    """The text columns without what differs between copies of a corpus: case, spacing and Unicode form."""
+    columns = (dataset.with_format("arrow")[name] for name in ("text", "text_pair") if name in dataset.features)
+    return [
+        pc.utf8_trim_whitespace(
+            pc.replace_substring_regex(pc.utf8_lower(pc.utf8_normalize(texts, "NFKC")), r"[\s\pZ]+", " ")
+        )
+        for texts in columns
+    ]
 
 
-def _plain(texts: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(" ".join(text.casefold().split()) for text in texts)
+def shares_text(dataset: Dataset, other: Dataset) -> NDArray[np.bool_]:
+    """Which rows of `dataset` are also in `other`, by their texts."""
+    ours, theirs = (pc.binary_join_element_wise(*plain_texts(each), "\n") for each in (dataset, other))
+    return np.asarray(pc.is_in(ours, value_set=theirs.combine_chunks()).to_numpy())
+
+
+def exclude_rows(dataset: Dataset, others: Sequence[Dataset], name: str) -> Dataset:
+    """Leave out the rows that are in any of `others`, by id or by text, and say how many they are."""
+    ids = dataset.with_format("arrow")["id"]
+    by_id, by_text = np.zeros(len(dataset), dtype=bool), np.zeros(len(dataset), dtype=bool)
+    for other in others:
+        by_text |= shares_text(dataset, other)
+        by_id |= pc.is_in(ids, value_set=other.with_format("arrow")["id"].combine_chunks()).to_numpy()
+    # A plain number is a row's place in its file, and says nothing about another file.
+    by_id &= ~pc.utf8_is_decimal(ids).to_numpy()
+    excluded = by_id | by_text
+    if excluded.all():
+        raise AmbiNLIError(f"All {len(dataset):,} rows of {name} are excluded. Check what is to be excluded.")
+    if not excluded.any():
+        return dataset
+    warn(
+        f"{name}: excluded {excluded.sum():,} of {len(dataset):,} rows: {by_id.sum():,} by id, and "
+        f"{np.sum(by_text & ~by_id):,} more by text."
+    )
+    return take_rows(dataset, np.flatnonzero(~excluded))
+
+
+def join_datasets(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
+    """Stack datasets of one task. Beside votes, a hard label counts as one-hot, with no counts."""
+    if len(parts) == 1:
+        return parts[0]
+    classes = parts[0].features["label"].names
+    has_votes = any("label_dist" in part.features for part in parts)
+    tables = []
+    for part, name in zip(parts, names, strict=True):
+        if ("text_pair" in part.features) != ("text_pair" in parts[0].features):
+            raise AmbiNLIError(f"Of {names[0]} and {name}, only one has pairs of texts. Prepare them apart.")
+        if sorted(class_keys(own := part.features["label"].names)) != sorted(class_keys(classes)):
+            raise AmbiNLIError(
+                f"{name} has the classes {listed(own)}, but {names[0]} has {listed(classes)}. "
+                "Name them all with --labels."
+            )
+        rows = arrow_rows(part if own == classes else load_annotations(part, labels=classes))
+        if has_votes and "label_dist" not in part.features:
+            warn(f"{name} has no votes, so each of its rows counts as unanimous.")
+            rows = rows.append_column("label_dist", pa.array(list(one_hot(rows["label"].to_numpy(), len(classes)))))
+        tables.append(Table.of(name, rows))
+    joined = join_tables(tables).rows
+    schema = [
+        name
+        for name in ("id", "text", "text_pair", "label", "label_dist", "label_count")
+        if name in joined.column_names
+    ]
+    joined = joined.select([*schema, *(name for name in joined.column_names if name not in schema)])
+    return as_dataset(joined, {"label": parts[0].features["label"]})

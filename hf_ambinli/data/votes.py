@@ -1,126 +1,112 @@
-"""Turn a table's label columns into classes, gold labels and votes."""
+"""The second step's second half: add up a layout's cells into classes, gold labels, shares and counts."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from ..core.arrays import SUM_TOLERANCE, Floats, Indices
+from ..core.arrays import SUM_TOLERANCE, Floats, Indices, RowName
 from ..core.errors import AmbiNLIError, listed, warn
-from ..core.labels import NLI_CLASSES, are_unnamed, find_classes, nli_class
+from ..core.labels import are_unnamed, find_classes
 from ..targets import are_whole, votes_to_shares, warn_if_votes_are_out_of_order
-from .cells import MARKED_UNLABELLED, Tallies, holds_tallies, read_labels, read_tallies
+from . import names
+from .cells import MARKED_UNLABELLED, read_number
 from .classes import LABELS_OPTION, Label, index_labels, infer_classes, output_classes
-from .tables import Table
-
-_GOLD_COLUMNS = ("gold_label", "majority_label", "hard_label", "label", "labels")
-_SHARE_COLUMNS = ("label_dist", "soft_label", "soft_labels")
-# Counts by name come first, since they do not depend on an order.
-_COUNT_COLUMNS = ("label_counter", "label_count", "label_counts", "annotator_labels", "votes")
-LABEL_COLUMNS = (*_GOLD_COLUMNS, *_SHARE_COLUMNS, *_COUNT_COLUMNS)
-_OPTION = "--label-column (label_column= in Python)"
+from .layouts import Layout
+from .table import Distinct, Table, first_rows
+from .tallies import ColumnReader, read_each
 
 
 @dataclass(frozen=True)
 class Votes:
-    """The labelled `rows` of a table, with `(N,)` labels and, where known, `(N, K)` shares and counts."""
+    """The first `rows` of the labelled items, with `(N,)` labels and, where known, `(N, K)` shares and counts."""
 
     classes: list[str]
     rows: Indices
     labels: Indices
-    shares: Floats | None
-    counts: Floats | None
+    shares: Floats | None = None
+    # Zeros for an item whose counts are not known.
+    counts: Floats | None = None
 
 
-@dataclass(frozen=True)
-class LabelColumns:
-    gold: str | None
-    # The first is the authority.
-    tallies: list[str]
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.tallies, self.gold] if self.gold else self.tallies
-
-
-def labelled_rows(table: Table) -> list[int]:
-    """The rows that `read_votes` keeps; none where the table has no labels that it can read."""
-    try:
-        return _read_cells(table, find_label_columns(table, None))[2]
-    except AmbiNLIError:
-        return []
+def declared_classes(table: Table, columns: Sequence[str | None]) -> list[str] | None:
+    """The order that the source fixes: a corpus's, or a `ClassLabel`'s, which the lists beside it follow too."""
+    for column in columns:
+        feature = table.features.get(column or "")
+        found = getattr(getattr(feature, "feature", feature), "names", None)
+        if found and not are_unnamed(found):
+            return list(found)
+    return table.classes
 
 
-def find_label_columns(table: Table, name: str | None) -> LabelColumns:
-    usual = [column for candidate in _GOLD_COLUMNS if (column := table.find(candidate))]
-    soft = [column for column in usual if holds_tallies(table, column)]
-    gold = next((column for column in usual if column not in soft), None)
-    shares, counts = table.find(*_SHARE_COLUMNS, *soft), table.find(*_COUNT_COLUMNS)
-    if name is not None:
-        column = table.require(name, _OPTION)
-        if not holds_tallies(table, column):
-            return LabelColumns(column, [])
-        # The gold label belongs to the usual votes, not to another round such as ChaosNLI's `old_labels`.
-        is_usual = column in (table.find(candidate) for candidate in (*_SHARE_COLUMNS, *_COUNT_COLUMNS))
-        return LabelColumns(gold if is_usual else None, [column])
-    if not (gold or shares or counts):
-        raise table.lacks("column that looks like labels", f"Name one with {_OPTION}.")
-    return LabelColumns(gold, [column for column in (shares, counts) if column])
+def read_votes(reader: ColumnReader, layout: Layout, labels: Sequence[str] | None) -> Votes:
+    table = reader.table
+    items = np.arange(len(table)) if layout.items is None else layout.items.index
+    rows = first_rows(items)
+    gold = reader.labels(layout.gold) if layout.gold else Distinct([None], np.zeros(len(table), dtype=np.intp))
+    is_marked = np.array([label == MARKED_UNLABELLED for label in gold.cells])[gold.of_row]
+    counted = np.flatnonzero(~is_marked if layout.items is None else ~is_marked & layout.items.counts)
+    parts = [part for source in layout.sources for part in source.parts]
 
-
-def read_votes(table: Table, columns: LabelColumns, labels: Sequence[str] | None) -> Votes:
-    gold, tallies, rows = _read_cells(table, columns)
-    if not rows:
-        raise AmbiNLIError(f"No row of {table.name} has a label in {listed(columns.names)}. Use a labelled split.")
-
-    first_rows = _labels_in_use(rows, gold, tallies)
-    width = next((tally.width for tally in tallies if tally.width), None)
-    source_classes = _declared_classes(table, columns, first_rows) or labels or infer_classes(table, first_rows, width)
+    in_use = _labels_in_use([gold, *parts], counted)
+    width = next((len(cell) for part in parts for cell in part.cells if isinstance(cell, list)), None)
+    if not in_use and width is None:
+        raise _no_labelled_rows(table, layout)
+    declared = declared_classes(table, [layout.gold, *layout.columns, table.find("label") if parts else None])
+    # Unnamed classes may be declared too, and then say how many there are.
+    count = width or getattr(table.features.get(layout.gold or ""), "num_classes", None)
+    source_classes = (
+        (labels if declared and are_unnamed(declared) else None)
+        or declared
+        or labels
+        or infer_classes(table, in_use, count)
+    )
     classes = output_classes(labels or source_classes)
     order = _reorder(table, source_classes, classes)
-    index = {label: order[position] for label, position in index_labels(table, first_rows, source_classes).items()}
+    position_of = {label: order[position] for label, position in index_labels(table, in_use, source_classes).items()}
+    if width not in (None, len(order)):
+        raise AmbiNLIError(
+            f"{table.name} has {len(order)} classes, but {width} numbers a row in {listed(layout.columns[:1])}. "
+            f"Give one number a class, or correct {LABELS_OPTION}."
+        )
 
-    gold_indices = np.array([-1 if (label := gold[row]) is None else index[label] for row in rows])
-    matrices = [_to_matrix(table, tally, rows, index, order, len(classes)) for tally in tallies]
-    if not any(matrix.any() for matrix in matrices) and gold_indices.min() >= 0:
-        return Votes(classes, np.array(rows), gold_indices, None, None)
-    shares, counts = _shares_and_counts(table, columns, rows, matrices, gold_indices)
-    majority = np.where(gold_indices < 0, shares.argmax(axis=1), gold_indices)
+    def add_up(part: Distinct) -> Floats:
+        picks = csr_array(
+            (np.ones(len(counted)), (items[counted], part.of_row[counted])), (len(rows), len(part.cells))
+        )
+        return np.asarray((picks @ _as_matrix(part.cells, position_of, order, len(classes))).toarray())
+
+    matrices = [sum(map(add_up, source.parts[1:]), add_up(source.parts[0])) for source in layout.sources]
+    gold_labels = np.array([position_of.get(label, -1) for label in gold.cells])[gold.of_row[rows]]
+    has_votes = np.logical_or.reduce([np.zeros(len(rows), dtype=bool), *(matrix.any(axis=1) for matrix in matrices)])
+    keep = ~is_marked[rows] & (has_votes | (gold_labels >= 0))
+    if not keep.any():
+        raise _no_labelled_rows(table, layout)
+    _warn_of_what_is_left_out(table, layout, int(np.sum(~keep)), len(rows))
+    rows, gold_labels = rows[keep], gold_labels[keep]
+    if not has_votes.any():
+        return Votes(classes, rows, gold_labels)
+
+    shares = _shares([matrix[keep] for matrix in matrices], gold_labels, lambda item: table.place(rows[item]))
+    shares, counts = _with_counts(table, layout, rows, shares, matrices[-1][keep])
+    majority = np.where(gold_labels < 0, shares.argmax(axis=1), gold_labels)
     if width:
         warn_if_votes_are_out_of_order(majority, shares, table.name)
-    return Votes(classes, np.array(rows), majority, shares, counts)
+    return Votes(classes, rows, majority, shares, counts)
 
 
-def _read_cells(table: Table, columns: LabelColumns) -> tuple[Sequence[Label | None], list[Tallies], list[int]]:
-    gold = read_labels(table, columns.gold) if columns.gold else [None] * table.num_rows
-    tallies = [read_tallies(table, column) for column in columns.tallies]
-    rows = [
-        row
-        for row, label in enumerate(gold)
-        if label != MARKED_UNLABELLED and (label is not None or any(tally.rows[row] for tally in tallies))
-    ]
-    return gold, tallies, rows
-
-
-def _labels_in_use(rows: Sequence[int], gold: Sequence[Label | None], tallies: Sequence[Tallies]) -> dict[Label, int]:
-    first_rows: dict[Label, int] = {}
-    for row in rows:
-        voted = (label for tally in tallies if isinstance(cell := tally.rows[row], Mapping) for label in cell)
-        for label in (gold[row], *voted):
-            if label is not None:
-                first_rows.setdefault(label, row)
-    return first_rows
-
-
-def _declared_classes(table: Table, columns: LabelColumns, in_use: Collection[Label]) -> list[str] | None:
-    """The order that the source fixes: ChaosNLI's, or a `ClassLabel`'s, which the lists beside it follow too."""
-    for column in (columns.gold, *columns.tallies, table.find(*_GOLD_COLUMNS) if columns.tallies else None):
-        feature = table.features.get(column or "")
-        names = getattr(getattr(feature, "feature", feature), "names", None)
-        if names and not are_unnamed(names):
-            return list(names)
-    is_chaosnli = table.find("uid") and table.find("majority_label") and in_use
-    return list(NLI_CLASSES) if is_chaosnli and all(nli_class(str(label)) for label in in_use) else None
+def _labels_in_use(parts: Sequence[Distinct], rows: Indices) -> dict[Label, int]:
+    """Each label, with a row that has it."""
+    found: dict[Label, int] = {}
+    for cells, index in parts:
+        first_row = np.full(len(cells), len(index))
+        np.minimum.at(first_row, index[rows], rows)
+        for cell, row in zip(cells, first_row.tolist(), strict=True):
+            if row < len(index) and cell is not None and not isinstance(cell, list):
+                for label in cell if isinstance(cell, Mapping) else [cell]:
+                    found.setdefault(label, row)
+    return found
 
 
 def _reorder(table: Table, source_classes: Sequence[str], classes: Sequence[str]) -> list[int]:
@@ -133,46 +119,76 @@ def _reorder(table: Table, source_classes: Sequence[str], classes: Sequence[str]
     return order
 
 
-def _to_matrix(
-    table: Table, tallies: Tallies, rows: Sequence[int], index: Mapping[Label, int], order: list[int], width: int
-) -> Floats:
-    """The numbers as given, in the output's class order. A row without any is all zeros."""
-    if tallies.width not in (None, len(order)):
-        raise AmbiNLIError(
-            f"{table.name} has {len(order)} classes, but {tallies.width} numbers a row in {tallies.column}. "
-            f"Give one number a class, or correct {LABELS_OPTION}."
-        )
-    matrix = np.zeros((len(rows), width))
-    for numbers, row in zip(matrix, rows, strict=True):
-        cell = tallies.rows[row]
-        if isinstance(cell, Mapping):
-            for label, number in cell.items():
-                numbers[index[label]] += number
-        elif cell is not None:
-            numbers[order] = cell
-    return matrix
+def _as_matrix(cells: Sequence[object], position_of: Mapping[Label, int], order: list[int], width: int) -> csr_array:
+    """A row for each distinct cell, in the output's order of classes."""
+    numbers: list[float] = []
+    columns: list[int] = []
+    ends = [0]
+    for cell in cells:
+        if isinstance(cell, list):
+            numbers += cell
+            columns += order
+        elif isinstance(cell, Mapping):
+            # A label that is not known is in rows that are left out.
+            known = [label for label in cell if label in position_of]
+            numbers += [cell[label] for label in known]
+            columns += [position_of[label] for label in known]
+        ends.append(len(numbers))
+    return csr_array((np.array(numbers, dtype=float), np.array(columns, dtype=np.intp), ends), (len(cells), width))
 
 
-def _shares_and_counts(
-    table: Table, columns: LabelColumns, rows: Sequence[int], matrices: Sequence[Floats], gold: Indices
-) -> tuple[Floats, Floats | None]:
-    def place(position: int) -> str:
-        return table.place(rows[position])
-
-    # A row takes its numbers from the first column that has any, and a lone gold label is one vote.
-    first, last = matrices[0], matrices[-1]
-    numbers = np.where(first.any(axis=1, keepdims=True), first, last)
-    only_gold = ~numbers.any(axis=1) & (gold >= 0)
+def _shares(matrices: Sequence[Floats], gold: Indices, place: RowName) -> Floats:
+    """A row takes its numbers from the first source that has any, and a lone gold label is one vote."""
+    numbers = np.where(matrices[0].any(axis=1, keepdims=True), matrices[0], matrices[-1])
+    totals = numbers.sum(axis=1)
+    are_percentages = (np.abs(totals[totals != 0] - 100) <= 100 * SUM_TOLERANCE).all()
+    if are_percentages and not are_whole(numbers).all():
+        numbers /= 100
+    only_gold = ~numbers.any(axis=1)
     numbers[only_gold, gold[only_gold]] = 1
-    shares = votes_to_shares(numbers, place)
+    return votes_to_shares(numbers, place)
 
-    counts = np.where(last.any(axis=1, keepdims=True), last, numbers)
-    counted_shares = votes_to_shares(counts, place)
+
+def _with_counts(
+    table: Table, layout: Layout, rows: Indices, shares: Floats, numbers: Floats
+) -> tuple[Floats, Floats | None]:
+    if total_column := table.find(names.VOTE_TOTAL):
+        totals, index = read_each(table, table.distinct(total_column), read_number)
+        exact = shares * np.array(totals)[index[rows], None]
+        fits = (
+            np.abs(exact - exact.round()).max() <= SUM_TOLERANCE * max(totals)
+            and (exact.round().sum(axis=1) == np.array(totals)[index[rows]]).all()
+        )
+        return shares, exact.round() if fits else None
+
+    known = np.flatnonzero(numbers.any(axis=1))
     # One-hot rows in a column of shares say nothing about how many people voted.
-    in_count_column = table.find(*_COUNT_COLUMNS) == columns.tallies[-1]
-    if not are_whole(counts).all() or (counts.sum(axis=1).max() == 1 and not in_count_column):
+    if (
+        not len(known)
+        or not are_whole(numbers).all()
+        or (numbers.sum(axis=1).max() == 1 and not layout.sources[-1].counts_people)
+    ):
         return shares, None
-    if np.abs(counted_shares - shares).max() > SUM_TOLERANCE:
-        warn(f"In {table.name}, {' and '.join(columns.tallies)} disagree, so only {columns.tallies[0]} is used.")
+    counted = votes_to_shares(numbers[known], lambda item: table.place(rows[known[item]]))
+    if np.abs(counted - shares[known]).max() > SUM_TOLERANCE:
+        first, last = (listed(source.columns) for source in layout.sources)
+        warn(f"In {table.name}, {first} and {last} disagree, so only {first} is used.")
         return shares, None
-    return counted_shares, counts
+    shares[known] = counted
+    return shares, numbers
+
+
+def _warn_of_what_is_left_out(table: Table, layout: Layout, dropped: int, total: int) -> None:
+    if layout.items is not None:
+        cells, index = layout.sources[0].parts[0]
+        if blank := np.array([not cell for cell in cells])[index].sum():
+            warn(f"{table.name}: left out {blank:,} of {len(table):,} votes, which have no label.")
+    if dropped:
+        lack = "gold label" if layout.gold else "votes"
+        warn(f"{table.name}: left out {dropped:,} of {total:,} rows, which have no {lack}.")
+
+
+def _no_labelled_rows(table: Table, layout: Layout) -> AmbiNLIError:
+    return AmbiNLIError(
+        f"No row of {table.name} has a label or votes in {listed(layout.columns)}. Use a labelled split."
+    )

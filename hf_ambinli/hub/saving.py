@@ -22,7 +22,12 @@ MODEL_FILES = (*WEIGHT_FILES, *TOKENIZER_FILES)
 
 @contextmanager
 def staged_directory(
-    destination: str | os.PathLike[str], claims: Sequence[str], *, overwrite: bool, any_author: bool = False
+    destination: str | os.PathLike[str],
+    claims: Sequence[str],
+    *,
+    overwrite: bool,
+    any_author: bool = False,
+    also_ours: Sequence[str] = (),
 ) -> Iterator[Path]:
     """Yield an empty folder, whose files move to `destination` if the block ends without an error.
 
@@ -30,6 +35,7 @@ def staged_directory(
         claims: Patterns of the names that this kind of output has. Our earlier files of such names are replaced.
         overwrite: Whether `destination` may hold anything at all.
         any_author: Whether claimed files that we did not write are replaced too, as `save_pretrained` does.
+        also_ours: Further patterns of our earlier files to remove, which do no harm where they are someone else's.
     """
     destination = Path(destination).expanduser()
     if destination.exists() and not destination.is_dir():
@@ -51,7 +57,7 @@ def staged_directory(
             (staging / CARD_NAME).unlink()
             warn(f"{destination / CARD_NAME} holds your own text, so it was kept. Check that it fits the new model.")
         new = _names_in(staging) - {MANIFEST_NAME}
-        outdated = _claimed(destination, claims) | (new & present)
+        outdated = _claimed(destination, claims) | (new & present) | (_claimed(destination, also_ours) & ours.keys())
         if not any_author:
             _refuse_foreign(destination, outdated - ours.keys())
         kept = {name: digest for name, digest in ours.items() if name not in outdated}
@@ -72,6 +78,14 @@ def staged_file(destination: str | os.PathLike[str], *, overwrite: bool) -> Iter
         yield scratch / destination.name
         destination.parent.mkdir(parents=True, exist_ok=True)
         (scratch / destination.name).replace(destination)
+
+
+def refuse_replacing_inputs(destination: Path, inputs: Sequence[str]) -> None:
+    out = destination.expanduser()
+    if out.exists() and any(
+        path.exists() and out.samefile(path) for path in (Path(name).expanduser() for name in inputs)
+    ):
+        raise AmbiNLIError(f"{destination} is the input, which would be lost. Choose another name.")
 
 
 @contextmanager
@@ -104,12 +118,17 @@ def _move_in(staging: Path, destination: Path, outdated: set[str], backup: Path)
     moves += [(staging / name, destination / name) for name in arriving]
     try:
         for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
             source.rename(target)
     except BaseException:
         for source, target in reversed(moves):
             if os.path.lexists(target) and not os.path.lexists(source):
                 target.rename(source)
         raise
+    finally:
+        for folder in {(destination / name).parent for name in (*leaving, *arriving)} - {destination}:
+            if folder.is_dir() and not any(folder.iterdir()):
+                folder.rmdir()
 
 
 def _refuse_foreign(destination: Path, names: set[str]) -> None:
@@ -121,12 +140,13 @@ def _refuse_foreign(destination: Path, names: set[str]) -> None:
 
 
 def _names_in(folder: Path) -> set[str]:
-    names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    """The files in a folder and below it."""
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
     return {name for name in names if not name.startswith(".ambinli-tmp-")}
 
 
 def _claimed(folder: Path, claims: Sequence[str]) -> set[str]:
-    return {name for name in _names_in(folder) if (folder / name).is_file() and any(fnmatch(name, c) for c in claims)}
+    return {name for name in _names_in(folder) if any(fnmatch(name, c) for c in claims)}
 
 
 def _our_files(folder: Path) -> dict[str, str | None]:

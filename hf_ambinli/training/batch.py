@@ -30,14 +30,14 @@ class BatchTargets(NamedTuple):
         return cls(torch.tensor(targets.labels, dtype=torch.long), shares, *map(torch.tensor, flags))
 
     @classmethod
-    def from_inputs(cls, inputs: Mapping[str, Any], num_classes: int) -> Self | None:
-        if _KEYS[1] in inputs:
+    def from_inputs(cls, inputs: Mapping[str, Any], reader: TargetReader) -> Self | None:
+        if has_targets_built(inputs):
             return cls(*(inputs[key] for key in _KEYS))
         if (labels := inputs.get("labels")) is None:
             return None
         # From a data loader of the script's own. DataCollatorForSoftLabels gives an ignored row as zeros.
         rows = [{"labels": IGNORE_INDEX if label.ndim and not label.any() else label} for label in labels]
-        targets = TargetReader(num_classes=num_classes).read(rows, rows_of("batch"))
+        targets = reader.read(rows, rows_of("batch"))
         return None if targets is None else cls(*(tensor.to(labels.device) for tensor in cls.of(targets)))
 
     @property
@@ -53,11 +53,15 @@ class BatchTargets(NamedTuple):
         return as_targets(shares if has_votes.any() else labels, shares.shape, labels)
 
 
+def has_targets_built(inputs: Mapping[str, Any]) -> bool:
+    return _KEYS[1] in inputs
+
+
 def ignoring_repeats(batches: Iterator[Any], accelerator: Accelerator) -> Iterator[Any]:
     """Mark as ignored the rows that accelerate repeats to fill every process's last batch."""
     for batch in batches:
         state = accelerator.gradient_state
-        if state.end_of_dataloader and state.remainder > 0 and _KEYS[1] in batch:
+        if state.end_of_dataloader and state.remainder > 0 and has_targets_built(batch):
             labels = batch["labels"]
             position = accelerator.process_index * len(labels) + torch.arange(len(labels), device=labels.device)
             batch["labels"] = labels.masked_fill(position >= state.remainder, IGNORE_INDEX)

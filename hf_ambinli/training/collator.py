@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import DataCollatorWithPadding
+from transformers import DataCollatorWithPadding, DefaultDataCollator, default_data_collator
 
 from ..core.arrays import RowName
 from ..core.errors import AmbiNLIError
 from .batch import BatchTargets
-from .reader import STOCK_COLUMNS, Row, TargetReader, plain, require_column
+from .reader import STOCK_COLUMNS, Row, RowTargets, TargetReader, has_text_labels, plain, require_column
 
 
 @dataclass
@@ -66,31 +66,69 @@ class TargetsAroundCollator:
 
     def __call__(self, rows: list[Any]) -> dict[str, Any]:
         require_column(self.required_column, rows[0] if isinstance(rows[0], Mapping) else (), self.data_name)
-        row_name = _rows_of_batch(rows, self.data_name)
-        targets = self.reader.read(rows, row_name) if isinstance(rows[0], Mapping) else None
-        if targets is None:
+        is_readable = isinstance(rows[0], Mapping) and (is_stock(self.collator) or not has_text_labels(rows[0]))
+        targets = self.reader.read(rows, _rows_of_batch(rows, self.data_name)) if is_readable else None
+        if is_stock(self.collator) and is_readable:
             batch = dict(self.collator([self._bare(row) for row in rows]))
-            # The script's collator may be what makes the labels.
-            if (labels := batch.pop("labels", None)) is not None:
-                targets = self.reader.read([{"labels": label} for label in labels], row_name)
-        elif isinstance(self.collator, DataCollatorForSoftLabels):
-            batch = dict(self.collator([self._bare(row) for row in rows]))
+        elif targets is None or not (targets.has_votes.any() or self.reader.label_column):
+            # Without votes a script's own collator has the last word on the labels, as in the stock Trainer.
+            batch, targets = self._collate_as_given(rows)
         else:
-            # A collator that was written for hard labels still finds one where it looks.
-            columns = [column for column in STOCK_COLUMNS if column in rows[0]]
-            given = targets.labels.tolist()
-            hard_rows = [self._bare(row) | dict.fromkeys(columns, y) for row, y in zip(rows, given, strict=True)]
-            batch = dict(self.collator(hard_rows))
-            if "labels" in batch and np.ravel(batch["labels"].tolist()).tolist() != given:
-                raise AmbiNLIError(
-                    "The data collator changes the labels, which SoftLabelTrainer would undo. "
-                    "Change them in the dataset instead, with dataset.map."
-                )
-            batch = _without(batch, STOCK_COLUMNS)
+            batch, targets = self._collate_with_votes(rows, targets)
         return batch if targets is None else batch | BatchTargets.of(targets).as_inputs()
+
+    def _collate_as_given(self, rows: list[Any]) -> tuple[dict[str, Any], RowTargets | None]:
+        batch = dict(self.collator([self._without_gaps(row) for row in rows]))
+        labels = [{"labels": label} for label in batch.get("labels", ())]
+        return _without(batch, self.reader.columns), self.reader.read(labels, _rows_of_batch(labels, self.data_name))
+
+    def _collate_with_votes(self, rows: list[Any], targets: RowTargets) -> tuple[dict[str, Any], RowTargets | None]:
+        columns = [column for column in STOCK_COLUMNS if column in rows[0]] or ["labels"]
+
+        def collate(labels: Sequence[int]) -> tuple[dict[str, Any], Any]:
+            hard_rows = [
+                self._bare(row) | dict.fromkeys(columns, label) for row, label in zip(rows, labels, strict=True)
+            ]
+            batch = dict(self.collator(hard_rows))
+            found = next((batch[column] for column in STOCK_COLUMNS if column in batch), None)
+            return _without(batch, STOCK_COLUMNS), np.ravel(
+                labels if found is None else [plain(label) for label in found]
+            )
+
+        # A collator that was written for hard labels still finds one where it looks.
+        try:
+            batch, labels = collate(targets.labels.tolist())
+        except KeyError:
+            # It looks for the votes themselves.
+            return self._collate_as_given(rows)
+        # Numbered in place of their labels, the rows show whether the collator sorts them.
+        order = collate(range(len(rows)))[1]
+        if sorted(order.tolist()) != list(range(len(rows))) or not np.array_equal(
+            labels, targets.labels[order.astype(int)]
+        ):
+            raise AmbiNLIError(
+                "The data collator changes the labels or drops rows, so the votes would not fit them. "
+                "Do that in the dataset instead, with map or filter."
+            )
+        return batch, RowTargets(*(field[order.astype(int)] for field in vars(targets).values()))
 
     def _bare(self, row: Any) -> Any:
         return _without(row, self.reader.columns) if isinstance(row, Mapping) else row
+
+    def _without_gaps(self, row: Any) -> Any:
+        """A row without votes has None for them, of which no tensor can be made."""
+        if not isinstance(row, Mapping):
+            return row
+        return _without(row, [column for column in self.reader.columns if row.get(column) is None])
+
+
+def is_stock(collator: Any) -> bool:
+    """Whether a collator is known to keep rows in order, and to need no labels."""
+    return collator is default_data_collator or type(collator) in (
+        DataCollatorWithPadding,
+        DefaultDataCollator,
+        DataCollatorForSoftLabels,
+    )
 
 
 def _without(row: Row, names: Collection[str]) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from ..targets import IGNORE_INDEX, votes_to_shares
 
 Row: TypeAlias = Mapping[str, Any]
 
-# In the order in which the stock collator lets one override another.
 STOCK_COLUMNS = ("label_ids", "label", "labels")
 
 
@@ -91,6 +90,11 @@ class TargetReader:
                         "a number for each class. load_annotations turns names and votes into those."
                     )
                 gold, picks_gold = int(float(cell)), column == self.label_column
+            elif cell is not None and cell != gold and not picks_gold:
+                raise AmbiNLIError(
+                    f"{row_name(index)} has {cell!r} in {column}, and {gold} in another column of labels. "
+                    "Remove one of the two, or pick one with label_column=."
+                )
         return gold, votes, picks_gold
 
     def _width(self, cells: Sequence[tuple[int | None, list[Any] | None, bool]]) -> int:
@@ -110,6 +114,10 @@ def require_column(column: str | None, columns: Collection[str], data_name: str)
         raise AmbiNLIError(
             f"There is no column {column!r} in {data_name}, only: {listed(columns)}. Correct label_column=."
         )
+
+
+def has_text_labels(row: Row) -> bool:
+    return any(isinstance(row.get(column), str) for column in STOCK_COLUMNS)
 
 
 def plain(cell: Any) -> Any:

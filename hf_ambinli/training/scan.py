@@ -12,7 +12,8 @@ from datasets import Dataset
 from ..core.errors import AmbiNLIError
 from ..core.labels import are_unnamed
 from ..targets import warn_if_votes_are_out_of_order
-from .reader import STOCK_COLUMNS, Row, TargetReader, plain, require_column
+from .collator import is_stock
+from .reader import STOCK_COLUMNS, Row, TargetReader, has_text_labels, plain, require_column
 
 _ROWS_A_CHUNK = 10_000
 
@@ -21,6 +22,11 @@ def dataset_classes(dataset: Any, label_column: str | None) -> list[str] | None:
     """The names of the dataset's `ClassLabel`, which its distributions follow too."""
     while isinstance(dataset, torch.utils.data.Subset):
         dataset = dataset.dataset
+    if isinstance(dataset, torch.utils.data.ConcatDataset):
+        first, *others = (dataset_classes(part, label_column) for part in dataset.datasets)
+        if any(names != first for names in others):
+            raise AmbiNLIError("The parts of a ConcatDataset differ in their classes. Give them all one ClassLabel.")
+        return first
     features = getattr(dataset, "features", None)
     if not isinstance(features, Mapping):
         return None
@@ -42,7 +48,9 @@ def with_targets_shown(dataset: Any, reader: TargetReader) -> Any:
     )
 
 
-def check_targets(dataset: Any, reader: TargetReader, data_name: str, required_column: str | None = None) -> None:
+def check_targets(
+    dataset: Any, reader: TargetReader, data_name: str, collator: Any, required_column: str | None = None
+) -> None:
     """Read every target, so that a bad one is found before the first step. A stream can only be checked as it runs."""
     if isinstance(dataset, torch.utils.data.IterableDataset) or not hasattr(dataset, "__len__"):
         return
@@ -50,6 +58,11 @@ def check_targets(dataset: Any, reader: TargetReader, data_name: str, required_c
         raise AmbiNLIError(f"There are no rows in {data_name}. Pass at least one.")
     if _is_plain_table(dataset):
         require_column(required_column, dataset.column_names, data_name)
+        for column in reader.columns:
+            if hasattr(getattr(dataset.features.get(column), "feature", None), "names"):
+                raise AmbiNLIError(
+                    f"In {data_name}, {column} lists each person's vote. Count them with load_annotations."
+                )
     kinds = set()
     with _random_state_kept():
         for start in range(0, len(dataset), _ROWS_A_CHUNK):
@@ -61,12 +74,24 @@ def check_targets(dataset: Any, reader: TargetReader, data_name: str, required_c
                 row_id = plain(rows[index].get("id"))
                 return f"Row {start + index} of {data_name}" + ("" if row_id is None else f" (id {row_id})")
 
+            if not is_stock(collator) and has_text_labels(rows[0]):
+                # The script's collator turns them into numbers.
+                return
             targets = reader.read(rows, row_name)
             if start == 0 and targets is not None and (both := targets.has_gold & targets.has_votes).any():
                 warn_if_votes_are_out_of_order(targets.labels[both], targets.shares[both], data_name)
             kinds.add(targets is None)
             if len(kinds) > 1:
                 raise AmbiNLIError(f"Only a part of {data_name} has targets. Drop the other rows, or label them -100.")
+
+
+def has_targets(dataset: Any, reader: TargetReader) -> bool:
+    return any(column in reader.columns for column in getattr(dataset, "column_names", None) or ())
+
+
+def transform_drops_votes(dataset: Any) -> bool:
+    with _random_state_kept():
+        return isinstance(dataset, Dataset) and not _is_plain_table(dataset) and "label_dist" not in dataset[0]
 
 
 def is_untokenised(dataset: Any) -> bool:

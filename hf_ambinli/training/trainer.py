@@ -1,39 +1,30 @@
 """The trainer that learns from votes."""
 
 import itertools
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 from transformers import Trainer
-from transformers.trainer_utils import EvalLoopOutput, TrainOutput
+from transformers.modeling_outputs import SequenceClassifierOutput
+from transformers.trainer_utils import EvalLoopOutput, default_compute_objective
 
-from ..calibration.model_fit import Fitter
 from ..calibration.record import CONFIG_KEY
 from ..calibration.scaler import TemperatureScaler
-from ..core.errors import AmbiNLIError, listed
-from ..data.tables import is_path
-from ..models import check_single_label, class_names
+from ..core.errors import AmbiNLIError, warn
+from ..models import base_model_of, class_names
 from ..scoring import compute_metrics
 from ..scoring.formulas import LOWER_IS_BETTER
 from ..targets import as_target_probability
-from .batch import BatchTargets, ignoring_repeats, model_inputs
-from .classes import name_model, outputs_for
+from .batch import BatchTargets, has_targets_built, ignoring_repeats, model_inputs
+from .calibrate import calibrate_trainer
 from .collator import TargetsAroundCollator
-from .evaluation import Gathered, calibrate_on_batches, score_logits
+from .evaluation import Gathered, score_logits
+from .feed import EVALUATION_DATA, TRAINING_DATA, Feed
 from .loss import SoftLabelLoss
 from .reader import TargetReader
-from .scan import check_targets, dataset_classes, is_untokenised, with_targets_shown
-
-logger = logging.getLogger(__name__)
-
-_TRAINING_DATA, _EVALUATION_DATA = "the training data", "the evaluation data"
-_USES_VOTES = (
-    "The training data has both hard labels and votes, such as label and label_dist. Training on the votes; "
-    'pass label_column="label" for the hard labels.'
-)
+from .scan import check_targets, has_targets, transform_drops_votes, with_targets_shown
 
 
 class SoftLabelTrainer(Trainer):
@@ -68,13 +59,18 @@ class SoftLabelTrainer(Trainer):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self._label_column = label_column or getattr(self.data_collator, "label_column", None)
-        self._label_order = label_order
+        self._feed = Feed(self, label_column or getattr(self.data_collator, "label_column", None), label_order)
         self._gathered = Gathered(self.accelerator)
-        self._logged: set[str] = set()
+        self._added_metrics: set[str] = set()
         # Wherever the targets come from, batches carry them under this name.
         self.label_names = ["labels"]
-        self._reader_for(self.train_dataset, _TRAINING_DATA)
+        self._feed.reader_for(self.train_dataset, TRAINING_DATA)
+        forward_module = type(base_model_of(self.model)).forward.__module__
+        if (
+            not forward_module.startswith(("transformers.", "transformers_modules.", "hf_ambinli."))
+            and not self.compute_loss_func
+        ):
+            warn("The model has a forward of its own, which gets no labels. Pass any loss in it as compute_loss_func.")
 
         if target_probability is not None:
             kept = as_target_probability(target_probability, self._num_classes)
@@ -87,7 +83,7 @@ class SoftLabelTrainer(Trainer):
         self._training_loss = SoftLabelLoss(self.args.label_smoothing_factor, target_probability, confidence_penalty)
 
         # TrainingArguments takes higher for better unless a name ends in "loss".
-        sets = ["", *(f"{name}_" for name in self._evaluation_sets() if name)]
+        sets = ["", *(f"{name}_" for name in self._feed.evaluation_sets() if name)]
         best = (self.args.metric_for_best_model or "").removeprefix("eval_")
         if best in {prefix + metric for prefix in sets for metric in LOWER_IS_BETTER}:
             self.args.greater_is_better = False
@@ -100,29 +96,23 @@ class SoftLabelTrainer(Trainer):
                 `load_annotations` takes. By default, the evaluation set.
             fit_kwargs: `method`, `objective` and `seed`, as for `TemperatureScaler.fit`.
         """
-        sets = self._evaluation_sets()
-        if eval_dataset is None and len(sets) == 1:
-            [eval_dataset] = sets.values()
-        if eval_dataset is None or isinstance(eval_dataset, dict):
-            names = f", or one of the names {listed(sets)}" if len(sets) > 1 else ""
-            raise AmbiNLIError(f"calibrate needs one dataset of held-out rows. Pass it{names}.")
-        dataset = sets.get(eval_dataset, eval_dataset) if isinstance(eval_dataset, str) else eval_dataset
-        if is_path(dataset) or (is_untokenised(dataset) and self.args.remove_unused_columns):
-            tokenizer: Any = self.processing_class
-            return TemperatureScaler(self.model, processing_class=tokenizer).fit(dataset, **fit_kwargs)
-        return calibrate_on_batches(self, dataset, Fitter(**fit_kwargs))
+        return calibrate_trainer(self, self._feed, eval_dataset, fit_kwargs)
 
-    def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
-        if isinstance(self.model, TemperatureScaler):
-            raise AmbiNLIError("A TemperatureScaler cannot be trained. Pass its merge_and_unload(), or its model.")
-        for dataset in self._evaluation_sets().values():
-            check_targets(dataset, self._reader_for(dataset, _EVALUATION_DATA), _EVALUATION_DATA)
-        return super().train(*args, **kwargs)
+    def hyperparameter_search(
+        self, hp_space: Any = None, compute_objective: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        def without_added_metrics(metrics: dict[str, float]) -> float:
+            # The stock objective adds up all metrics, of which ours would pull both ways.
+            return default_compute_objective({name: metrics[name] for name in metrics.keys() - self._added_metrics})
+
+        return super().hyperparameter_search(hp_space, compute_objective or without_added_metrics, *args, **kwargs)
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
     ) -> tuple[list[Any], torch.Tensor]:
         """Fetch the batches of one step, and count their rows across processes."""
+        if isinstance(self.model, TemperatureScaler):
+            raise AmbiNLIError("A TemperatureScaler cannot be trained. Pass its merge_and_unload(), or its model.")
         # The weights are about to move away from what any calibration recorded.
         vars(self.model.config).pop(CONFIG_KEY, None)
         args = self.args
@@ -131,11 +121,17 @@ class SoftLabelTrainer(Trainer):
             epoch_iterator = ignoring_repeats(epoch_iterator, self.accelerator)
         batches = list(itertools.islice(epoch_iterator, num_batches))
         rows = torch.zeros((), dtype=torch.long, device=device)
-        for targets in map(self._targets_of, batches):
+        for index, batch in enumerate(batches):
+            if not has_targets_built(batch):
+                batches[index] = batch = self._with_targets(batch, self.train_dataset, TRAINING_DATA)
+                if not self._targets_of(batch).has_votes.any():
+                    self._feed.note_votes_dropped("the script's own data loader")
+            targets = self._targets_of(batch)
             rows += targets.is_labelled.sum().to(device)
-            chose_for_user = self._label_column is None and self._training_loss.target_probability is None
-            if chose_for_user and _USES_VOTES not in self._logged and (targets.has_gold & targets.has_votes).any():
-                self._log_once(_USES_VOTES)
+            takes_hard_labels = self._training_loss.target_probability is not None
+            self._feed.note_training_targets(
+                targets, takes_hard_labels=takes_hard_labels, has_own_loss=self._has_own_loss
+            )
         return batches, self.accelerator.reduce(rows, "sum") if self._counts_across_processes else rows
 
     def compute_loss(
@@ -146,7 +142,9 @@ class SoftLabelTrainer(Trainer):
         num_items_in_batch: torch.Tensor | int | None = None,
     ) -> Any:
         targets = self._targets_of(inputs)
-        outputs = model(**model_inputs(inputs), return_dict=True)
+        outputs = model(**model_inputs(inputs))
+        if not isinstance(outputs, Mapping):
+            outputs = SequenceClassifierOutput(logits=outputs[0] if isinstance(outputs, tuple) else outputs)
         rule = self._training_loss if model.training else self._evaluation_loss
         if self.compute_loss_func is not None:
             is_soft = rule.target_probability is not None or targets.trains_on_votes.any()
@@ -165,11 +163,14 @@ class SoftLabelTrainer(Trainer):
     def prediction_step(
         self, model: torch.nn.Module, inputs: dict[str, Any], prediction_loss_only: bool, *args: Any, **kwargs: Any
     ) -> tuple[Any, Any, Any]:
+        if not has_targets_built(inputs):
+            inputs = self._with_targets(inputs, self.eval_dataset, EVALUATION_DATA)
         # The logits are gathered here, before a script's preprocess_logits_for_metrics can reduce them.
         step: tuple[Any, Any, Any] = super().prediction_step(model, inputs, False, *args, **kwargs)
         loss, logits, labels = step
-        if targets := BatchTargets.from_inputs(inputs, self._num_classes):
-            self._gathered.add(logits[0] if isinstance(logits, tuple) else logits, targets)
+        targets = BatchTargets.from_inputs(inputs, TargetReader(num_classes=self._num_classes))
+        self._gathered.add(logits[0] if isinstance(logits, tuple) else logits, targets)
+        if targets:
             labels = (targets.labels if self._gathered.has_gold else targets.shares).to(loss.device)
         return (loss, None, None) if prediction_loss_only else (loss, logits, labels)
 
@@ -184,7 +185,8 @@ class SoftLabelTrainer(Trainer):
         theirs = output.metrics or {}
         # A script's own metric keeps its name. Our `compute_metrics` would see only the hard labels.
         metrics = theirs | ours if self.compute_metrics is compute_metrics else ours | theirs
-        if self.compute_loss_func is None:
+        self._added_metrics |= ours.keys() - theirs.keys()
+        if self.compute_loss_func is None and not self._has_own_loss:
             # The stock mean over batches miscounts ignored and repeated rows.
             metrics[f"{prefix}_loss"] = self._evaluation_loss.total(logits, targets).item() / len(logits)
         return output._replace(metrics=metrics)
@@ -192,11 +194,16 @@ class SoftLabelTrainer(Trainer):
     def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> DataLoader[Any]:
         """The one private method of Trainer that is overridden: every loader is built here."""
         is_training = kwargs.get("is_training", False)
-        data_name = _TRAINING_DATA if is_training else _EVALUATION_DATA
-        reader = self._reader_for(dataset, data_name)
-        # Evaluation data may lack the column, and is then scored on the usual ones.
-        required_column = self._label_column if is_training else None
-        check_targets(dataset, reader, data_name, required_column)
+        data_name = TRAINING_DATA if is_training else EVALUATION_DATA
+        reader = self._feed.reader_for(dataset, data_name)
+        # Beside training data, evaluation data may lack the column, and is then scored on the usual ones.
+        is_required = is_training or (self.train_dataset is None and has_targets(dataset, reader))
+        required_column = self._feed.label_column if is_required else None
+        check_targets(dataset, reader, data_name, self.data_collator, required_column)
+        if is_training:
+            self._feed.check_evaluation_sets()
+            if transform_drops_votes(dataset):
+                self._feed.note_votes_dropped("its transform")
 
         # Trainer drops every column that is neither a label nor an argument of `forward`.
         self._set_signature_columns_if_needed()
@@ -208,23 +215,6 @@ class SoftLabelTrainer(Trainer):
         finally:
             self.data_collator = collator
 
-    def _reader_for(self, dataset: Any, data_name: str) -> TargetReader:
-        """Match the dataset's classes to the model's. It is done each time, since `model_init` replaces the model."""
-        check_single_label(self.model)
-        self.model.config.problem_type = "single_label_classification"
-        # Rows without names are taken to be in the order of the training data.
-        classes = dataset_classes(dataset, self._label_column) or dataset_classes(
-            self.train_dataset, self._label_column
-        )
-        name_model(self.model, self._label_order, classes)
-        outputs = outputs_for(self.model, classes, data_name)
-        if outputs is not None:
-            self._log_once(
-                f"The data's classes ({listed(classes or ())}) are matched by name to the model's "
-                f"({listed(class_names(self.model))}). Do not reorder the labels yourself as well."
-            )
-        return TargetReader(self._label_column, outputs, self._num_classes)
-
     @property
     def _num_classes(self) -> int:
         return len(class_names(self.model))
@@ -233,19 +223,20 @@ class SoftLabelTrainer(Trainer):
     def _counts_across_processes(self) -> bool:
         return self.compute_loss_func is None or self.args.average_tokens_across_devices
 
-    def _evaluation_sets(self) -> dict[str, Any]:
-        if isinstance(self.eval_dataset, dict):
-            return self.eval_dataset
-        return {} if self.eval_dataset is None else {"": self.eval_dataset}
+    @property
+    def _has_own_loss(self) -> bool:
+        return type(self).compute_loss is not SoftLabelTrainer.compute_loss
+
+    def _with_targets(self, batch: Mapping[str, Any], dataset: Any, data_name: str) -> dict[str, Any]:
+        """Build the targets of a batch that comes from a data loader of the script's own."""
+        targets = (
+            BatchTargets.from_inputs(batch, self._feed.reader_for(dataset, data_name)) if "labels" in batch else None
+        )
+        return {**batch, **(targets.as_inputs() if targets else {})}
 
     def _targets_of(self, inputs: Mapping[str, Any]) -> BatchTargets:
-        if targets := BatchTargets.from_inputs(inputs, self._num_classes):
+        if targets := BatchTargets.from_inputs(inputs, TargetReader(num_classes=self._num_classes)):
             return targets
         raise AmbiNLIError(
             "The data has no targets. Put them in label_dist, label or labels, or name a column with label_column=."
         )
-
-    def _log_once(self, message: str) -> None:
-        if message not in self._logged and self.is_world_process_zero():
-            logger.warning(message)
-        self._logged.add(message)

@@ -10,7 +10,7 @@ from ..calibration.model_fit import Fitter
 from ..core.arrays import softmax
 from ..core.errors import warn
 from ..data.alignment import align
-from ..data.rows import count_shared_rows, text_rows
+from ..data.rows import shares_text, text_rows
 from ..hub.saving import MODEL_FILES, staged_directory
 from ..inference import Runner
 from ..loading import find_tokenizer, load_model
@@ -42,7 +42,7 @@ def calibrate(
         fit_alignment, *alignments = (align(data.dataset, data.name, classes, name) for data in (fit, *evaluations))
         foldable = FoldableModel(model)
         for data in evaluations:
-            if shared := count_shared_rows(data.dataset, fit.dataset):
+            if shared := shares_text(data.dataset, fit.dataset).sum():
                 warn(
                     f"{shared:,} of the {len(data.dataset):,} rows of {data.name} are also in the fit data, so its "
                     "scores after calibration may be too good. Take them out of one or the other."

@@ -8,10 +8,10 @@ from datasets import Dataset
 from ..core.errors import AmbiNLIError, listed, warn
 from ..core.labels import apply_label_order, are_unnamed, class_keys, parse_class_names
 from ..data.classes import LABELS_OPTION
-from ..data.load import load_annotations
+from ..data.load import load_annotations, load_texts, open_table
+from ..data.reading.options import ReadOptions
 from ..data.rows import sample_rows
-from ..data.tables import Table, read_table
-from ..data.texts import lift_example
+from ..data.table import Table
 
 
 @dataclass(frozen=True)
@@ -25,26 +25,42 @@ class NamedDataset:
 @dataclass(frozen=True)
 class DataOptions:
     text_columns: Sequence[str] | None = None
-    label_column: str | None = None
+    label_columns: Sequence[str] | None = None
     labels: str | None = None
+    layout: str | None = None
+    verifier_votes: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
     max_samples: int | None = None
     seed: int = 0
 
-    def load(self, paths: Sequence[str]) -> list[NamedDataset]:
-        tables = [lift_example(read_table(path)) for path in paths]
+    def load(self, sources: Sequence[str]) -> list[NamedDataset]:
+        tables = [self._open(source) for source in sources]
         labels = None if self.labels is None else parse_class_names(self.labels, LABELS_OPTION)
-        label_columns = None if self.label_column is None else [self.label_column]
+        anli = [table for table in tables if "ANLI" in table.notes or table.name.lower().startswith("anli:")] or tables
         datasets = []
-        for table in tables:
+        for source, table in zip(sources, tables, strict=True):
             dataset = load_annotations(
                 table,
                 text_columns=self.text_columns if _applies(self.text_columns, table, tables) else None,
-                label_column=self.label_column if _applies(label_columns, table, tables) else None,
+                label_column=self.label_columns if _applies(self.label_columns, table, tables) else None,
                 labels=labels,
+                layout=self.layout,
+                verifier_votes=self.verifier_votes
+                if self.verifier_votes and any(table is each for each in anli)
+                else False,
             )
             sample = sample_rows(dataset, self.max_samples, self.seed)
-            datasets.append(NamedDataset(table.name, sample, None if table.id_column else table.num_rows))
+            datasets.append(NamedDataset(source, sample, None if table.id_column else len(table)))
         return datasets
+
+    def load_texts(self, source: str) -> Dataset:
+        texts = load_texts(self._open(source), self.text_columns, each_id_once=True)
+        return sample_rows(texts, self.max_samples, self.seed)
+
+    def _open(self, source: str) -> Table:
+        columns = (*(self.text_columns or ()), *(self.label_columns or ()))
+        return open_table(source, ReadOptions(None, self.encoding, self.separator, columns))
 
 
 def _applies(columns: Sequence[str] | None, table: Table, tables: Sequence[Table]) -> bool:

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.arrays import softmax
-from ..core.errors import AmbiNLIError
-from ..data.load import load_texts
 from ..data.predictions import Predictions
-from ..data.rows import sample_rows, text_rows
+from ..data.rows import text_rows
 from ..data.writers import check_scoreboard, choose_format, write_predictions
-from ..hub.saving import staged_file
+from ..hub.saving import refuse_replacing_inputs, staged_file
 from ..inference import Runner
 from ..loading import find_tokenizer, load_model
 from ..models import class_names, pick_device
@@ -30,12 +28,10 @@ def predict(
 ) -> int:
     """Return the number of rows written."""
     file_format = choose_format(out, file_format)
-    out, source = out.expanduser(), Path(data).expanduser()
-    if out.exists() and source.exists() and out.samefile(source):
-        raise AmbiNLIError(f"{out} is the input, which would be lost. Choose another name.")
+    refuse_replacing_inputs(out, [data])
     orders, target_device = LabelOrders(label_orders, [name]), pick_device(device)
     with staged_file(out, overwrite=overwrite) as staging:
-        texts = sample_rows(load_texts(data, data_options.text_columns), data_options.max_samples, data_options.seed)
+        texts = data_options.load_texts(data)
         model = load_model(name)
         classes, ids = orders.classes_of(name, class_names(model)), texts["id"][:]
         if file_format == "scoreboard":

@@ -1,0 +1,108 @@
+"""Time `load_annotations` on a million votes in each shape, and on ten times as many.
+
+Each load runs in a new process. Its time leaves out the imports, and its peak memory includes them.
+"""
+
+import argparse
+import csv
+import json
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow.csv
+import pyarrow.parquet
+
+CLASSES = ["entailment", "neutral", "contradiction"]
+VOTES_AN_ITEM = 5
+MAX_SECONDS, MAX_GIGABYTES, MAX_GROWTH = 10, 1, 12
+_LOAD = """
+import re, sys, time
+from hf_ambinli import load_annotations
+start = time.perf_counter()
+dataset = load_annotations(sys.argv[1])
+seconds = time.perf_counter() - start
+peak = int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
+print(seconds, peak / 1e9, dataset.data["label_count"].combine_chunks().flatten().to_numpy().sum())
+"""
+
+Rows = Iterator[dict[str, Any]]
+
+
+def items(votes: int) -> Iterator[tuple[dict[str, str], list[str]]]:
+    rng = random.Random(0)
+    for number in range(votes // VOTES_AN_ITEM):
+        premise = f"A group of {number} people waits outside the station, in the rain, for a late train."
+        item = {"id": f"q{number}", "premise": premise, "hypothesis": f"Someone on platform {number} gets wet."}
+        yield item, rng.choices(CLASSES, k=VOTES_AN_ITEM)
+
+
+def a_row_a_vote(votes: int) -> Rows:
+    for item, cast in items(votes):
+        yield from (item | {"annotator": f"a{person}", "label": vote} for person, vote in enumerate(cast))
+
+
+def a_column_an_annotator(votes: int) -> Rows:
+    return (item | {f"label{person}": vote for person, vote in enumerate(cast, 1)} for item, cast in items(votes))
+
+
+def lists(votes: int) -> Rows:
+    return (item | {"votes": cast} for item, cast in items(votes))
+
+
+def label_studio(votes: int) -> Rows:
+    for item, cast in items(votes):
+        answers = [{"result": [{"type": "choices", "from_name": "q", "value": {"choices": [vote]}}]} for vote in cast]
+        yield {"id": item.pop("id"), "data": item, "annotations": answers}
+
+
+def write(rows: Rows, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        if path.suffix == ".jsonl":
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+        elif path.suffix == ".json":
+            file.writelines(("," if index else "[") + json.dumps(row) for index, row in enumerate(rows))
+            file.write("]")
+        else:
+            first = next(rows)
+            writer = csv.DictWriter(file, list(first))
+            writer.writeheader()
+            writer.writerow(first)
+            writer.writerows(rows)
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.csv.read_csv(path), path)
+
+
+def measure(shape: Callable[[int], Rows], suffix: str, votes: int, repeats: int) -> tuple[float, float]:
+    """The least seconds and the most gigabytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        write(shape(votes), path := Path(folder) / f"votes{suffix}")
+        outputs = [subprocess.check_output([sys.executable, "-c", _LOAD, path]).split() for _ in range(repeats)]
+    if any(int(output[2]) != votes for output in outputs):
+        raise SystemExit(f"Not all {votes:,} votes were read back from {path.name}.")
+    return min(float(output[0]) for output in outputs), max(float(output[1]) for output in outputs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--skip-large", action="store_true", help="Leave out the ten million votes.")
+    arguments = parser.parse_args()
+    cases = [(a_row_a_vote, suffix) for suffix in (".csv", ".jsonl", ".parquet")]
+    cases += [(a_column_an_annotator, ".csv"), (lists, ".jsonl"), (label_studio, ".json")]
+    print("| Shape | Format | Seconds | GB | Ten times the votes | Within limits |\n|---|---|---|---|---|---|")
+    for shape, suffix in cases:
+        seconds, gigabytes = measure(shape, suffix, 10**6, arguments.repeats)
+        growth = None if arguments.skip_large else measure(shape, suffix, 10**7, arguments.repeats)[0] / seconds
+        holds = seconds < MAX_SECONDS and gigabytes < MAX_GIGABYTES and (growth or 0) <= MAX_GROWTH
+        cells = [shape.__name__.replace("_", " "), suffix, f"{seconds:.1f}", f"{gigabytes:.2f}"]
+        cells += [f"{growth:.1f} times" if growth else "-", "yes" if holds else "no"]
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

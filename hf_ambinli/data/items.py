@@ -1,0 +1,69 @@
+"""Recognise a table with a row for each vote, and find the item that each row is about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.arrays import Indices
+from ..core.errors import warn
+from . import names
+from .table import Table, encode, group_rows
+
+
+@dataclass(frozen=True)
+class Items:
+    # Each row's item, numbered in order of appearance.
+    index: Indices
+    # False for a vote that the same person replaced in a later row.
+    counts: NDArray[np.bool_]
+
+
+def find_items(table: Table, texts: Sequence[str], label_column: str, *, rows_are_votes: bool) -> Items | None:
+    """`rows_are_votes` if the caller said so."""
+    annotator = table.find(*names.ANNOTATOR)
+    is_stated = rows_are_votes or annotator is not None
+    # A dataset that declares its classes has been prepared, and a text that repeats in it is meant to.
+    if not is_stated and (table.classes or hasattr(table.features.get(label_column), "names")):
+        return None
+    index = group_rows(*(encode(table.rows[column])[0] for column in texts))
+    if index.max() + 1 == len(table):
+        return None
+    ids = None if table.id_column is None else encode(table.rows[table.id_column])[0]
+    if ids is not None and ids.max() + 1 < len(table):
+        # With the texts, since MultiNLI gives one id to different pairs.
+        index = group_rows(index, ids)
+        if annotator is not None and index.max() > ids.max():
+            warn(
+                f"In {table.name}, one id has different texts in {index.max() - ids.max():,} cases. "
+                "Each is an item of its own."
+            )
+    elif not is_stated and not _repeats_are_votes(table, index, label_column):
+        return None
+    if index.max() + 1 == len(table):
+        return None
+    return Items(index, np.ones(len(table), dtype=bool) if annotator is None else _last_votes(table, index, annotator))
+
+
+def _repeats_are_votes(table: Table, index: Indices, label_column: str) -> bool:
+    """With no annotator and no id that repeats: a few texts that repeat are duplicates, but most of them are votes."""
+    if index.max() + 1 > 2 * len(table) / 3:
+        return False
+    # Ids of their own, or being a `Dataset`, say that the rows are examples.
+    if table.id_column is None and not table.features:
+        warn(f"{table.name} names no annotator, but its texts repeat, so each row was read as one vote.")
+        return True
+    if group_rows(index, encode(table.rows[label_column])[0]).max() > index.max():
+        warn(f"In {table.name}, texts repeat with different labels. If each row is one vote, give --layout votes.")
+    return False
+
+
+def _last_votes(table: Table, index: Indices, annotator: str) -> NDArray[np.bool_]:
+    ballots = group_rows(index, encode(table.rows[annotator])[0])
+    last_row = np.zeros(ballots.max() + 1, dtype=np.intp)
+    np.maximum.at(last_row, ballots, np.arange(len(table)))
+    counts = (last_row[ballots] == np.arange(len(table))) | table.rows[annotator].is_null().to_numpy()
+    if not counts.all():
+        warn(f"{table.name}: left out {np.sum(~counts):,} votes, each of which the same {annotator} cast again later.")
+    return np.asarray(counts)

@@ -1,0 +1,1 @@
+"""The first step: a source to a table, without asking what its columns mean."""

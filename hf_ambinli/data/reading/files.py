@@ -1,0 +1,149 @@
+"""Tell a file's format from its content, and unpack it."""
+
+import gzip
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet
+
+from ...core.errors import AmbiNLIError, first_line, listed
+from .. import limits
+from ..table import Table
+from .delimited import read_delimited
+from .encoding import find_encoding
+from .json_text import read_json
+from .options import ReadOptions
+from .records import join_tables
+from .workbook import read_workbook
+
+# Where one split comes in several formats, the first is read.
+_TABLE_SUFFIXES = (".jsonl", ".json", ".parquet", ".tsv", ".txt", ".csv", ".xlsx")
+DATA_SUFFIXES = (*_TABLE_SUFFIXES, ".zip", ".gz")
+_CHUNK_BYTES = 2**22
+_NOT_READ = {
+    b"\xd0\xcf\x11\xe0": "an old Excel file",
+    b"\x80\x04": "a pickle",
+    b"\x80\x05": "a pickle",
+    b"%PDF": "a PDF",
+}
+
+
+def read_file(path: Path, name: str, options: ReadOptions) -> Table:
+    try:
+        with path.open("rb") as file:
+            return _read_stream(file if file.seekable() else io.BytesIO(file.read()), name, options, depth=0)
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError, pa.ArrowException) as error:
+        raise AmbiNLIError(
+            f"{name} cannot be read: {first_line(error)}. Check that it is whole and readable."
+        ) from None
+
+
+def data_stem(path: str) -> str:
+    """A path without endings such as `.jsonl.gz`."""
+    return re.sub(f"({'|'.join(map(re.escape, DATA_SUFFIXES))})+$", "", path, flags=re.IGNORECASE)
+
+
+def by_preference(paths: Iterable[str]) -> list[str]:
+    def rank(path: str) -> tuple[int, str]:
+        ending = path[len(data_stem(path)) :].lower().removesuffix(".gz")
+        return DATA_SUFFIXES.index(ending) if ending in DATA_SUFFIXES else len(DATA_SUFFIXES), path
+
+    return sorted((path for path in paths if data_stem(path) != path), key=rank)
+
+
+def pick_files(paths: Iterable[str], split: str | None, name: str) -> list[str]:
+    """The files of an archive or a folder that make up a split, such as `R1/test.jsonl` for `test_r1`."""
+    best: dict[str, str] = {}
+    for path in by_preference(paths):
+        if not re.search(r"(^|/)(\.|__MACOSX|readme|licen[sc]e|results\.json)", path, re.IGNORECASE):
+            best.setdefault(data_stem(path), path)
+    picked = [path for stem, path in sorted(best.items()) if _words(split or "") <= _words(stem)]
+    if not picked or (split is None and len(picked) > 1):
+        raise AmbiNLIError(
+            f"{name} holds {listed(best.values()) or 'no data files'}. Pick a split with split=, or as NAME:SPLIT."
+        )
+    return picked
+
+
+def _words(text: str) -> set[str]:
+    return {"dev" if word == "validation" else word for word in re.findall(r"[^\W_]+", text.lower())}
+
+
+def _read_stream(file: IO[bytes], name: str, options: ReadOptions, depth: int) -> Table:
+    start = file.read(8)
+    file.seek(0)
+    if depth > 3:
+        raise AmbiNLIError(f"{name} is an archive within archives. Unpack it first.")
+    if start.startswith(b"\x1f\x8b"):
+        with gzip.GzipFile(fileobj=file) as unpacked:
+            size = 0
+            while chunk := unpacked.read(_CHUNK_BYTES):
+                limits.check_unpacked(size := size + len(chunk), name)
+            unpacked.seek(0)
+            # Parquet and zip files are read out of order, which gzip does by starting over each time.
+            is_binary = unpacked.peek(4).startswith((b"PAR1", b"PK\x03\x04"))
+            stream: Any = io.BytesIO(unpacked.read()) if is_binary else unpacked
+            return _read_stream(stream, name, options, depth + 1)
+    if start.startswith(b"PK\x03\x04"):
+        return _read_zip(file, name, options, depth)
+    if options.split is not None:
+        raise AmbiNLIError(f"{name} has no splits, so it has no split {options.split!r}. Leave the split out.")
+    if start.startswith(b"PAR1"):
+        return _read_parquet(file, name)
+    for magic, kind in _NOT_READ.items():
+        if start.startswith(magic):
+            raise AmbiNLIError(f"{name} is {kind}, which is not read. Save it as CSV, JSON Lines, Parquet or xlsx.")
+    return _read_text(file, name, options)
+
+
+def _read_zip(file: IO[bytes], name: str, options: ReadOptions, depth: int) -> Table:
+    with zipfile.ZipFile(file) as archive:
+        sizes = {member.filename: member.file_size for member in archive.infolist()}
+        is_workbook = "xl/workbook.xml" in sizes
+        members = list(sizes) if is_workbook else pick_files(sizes, options.split, name)
+        limits.check_unpacked(sum(sizes[member] for member in members), name)
+        if any(archive.getinfo(member).flag_bits & 1 for member in members):
+            raise AmbiNLIError(f"{name} is locked with a password. Unpack it first.")
+        if is_workbook:
+            return read_workbook(file, name, options)
+        tables = []
+        for member in members:
+            with archive.open(member) as stream:
+                tables.append(_read_stream(stream, f"{name}/{member}", replace(options, split=None), depth + 1))
+    return join_tables(tables)
+
+
+def _read_parquet(file: IO[bytes], name: str) -> Table:
+    parquet = pyarrow.parquet.ParquetFile(file)
+    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+    limits.check_unpacked(sum(group.total_byte_size for group in groups), name)
+    rows = parquet.read()
+    features = (
+        datasets.Features.from_arrow_schema(rows.schema) if b"huggingface" in (rows.schema.metadata or {}) else {}
+    )
+    return Table.of(name, rows.replace_schema_metadata(), features=features)
+
+
+def _read_text(file: IO[bytes], name: str, options: ReadOptions) -> Table:
+    text = io.TextIOWrapper(file, find_encoding(file, name, options.encoding), newline="")
+    try:
+        start = text.read(4096).lstrip("\ufeff \t\r\n")
+        text.seek(0)
+        # A header may start with a bracket too, as in `[id],text`.
+        if re.match(r'\{|\[\s*([\[\]{"]|$)', start) or re.search(r"\.jsonl?(\.gz)?$", name, re.IGNORECASE):
+            return read_json(text, name)
+        return read_delimited(text, name, options)
+    except UnicodeError as error:
+        raise AmbiNLIError(
+            f"{name} is not valid {text.encoding} text ({error}). Name its encoding with --encoding."
+        ) from None
+    finally:
+        text.detach()

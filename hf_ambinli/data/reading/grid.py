@@ -1,0 +1,102 @@
+"""Rows of text cells, from a spreadsheet or a CSV file, to a table: find the header, and tidy the cells."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.errors import AmbiNLIError, warn
+from .. import names
+from ..table import Table
+from .options import ReadOptions
+
+HEADER_SEARCH_ROWS = 50
+_ROWS_A_CHUNK = 20_000
+
+
+def known_names(row: Sequence[str], options: ReadOptions) -> int:
+    known = names.RECOGNISED | set(map(names.column_key, (*names.SINGLE_TEXTS, *options.columns)))
+    return len({names.column_key(cell.strip("\ufeff\"' ")) for cell in row if len(cell) < 100} & known)
+
+
+def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
+    """The row with the most known names, or else the first that is not much emptier than the fullest."""
+    known = [known_names(row, options) for row in rows]
+    if max(known) > 1:
+        return known.index(max(known))
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    return next(index for index, count in enumerate(filled) if known[index] or 2 * count > max(filled))
+
+
+def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: str, options: ReadOptions) -> Table:
+    rows = (entry for entry in numbered if any(entry[1]))
+    start = list(itertools.islice(rows, HEADER_SEARCH_ROWS))
+    if not any(cell.strip() for _, row in start for cell in row):
+        return Table.of(name, pa.table({}))
+    position = find_header([row for _, row in start], options)
+    header_number, header = start[position][0], [cell.strip("\ufeff").strip() for cell in start[position][1]]
+
+    chunks, numbers, short_rows = [], [], []
+    body = itertools.chain(start[position + 1 :], rows)
+    while chunk := list(itertools.islice(body, _ROWS_A_CHUNK)):
+        for number, row in chunk:
+            if len(row) != len(header):
+                short_rows += [number] if _fit(row, len(header), f"{name}, {unit} {number}") else []
+        chunks.append([_tidy(cells) for cells in zip(*(row for _, row in chunk), strict=True)])
+        numbers.append(np.array([number for number, _ in chunk]))
+    if not chunks:
+        return Table.of(name, pa.table({}))
+    if short_rows == [numbers[-1][-1]] and unit == "line":
+        raise AmbiNLIError(
+            f"{name}, line {short_rows[0]} is not whole: it lacks cells. Mend it, or export the file again."
+        )
+    if short_rows and unit == "line":
+        warn(f"{name}: {len(short_rows):,} lines, from line {short_rows[0]}, lack cells, which count as empty.")
+
+    columns = [pa.chunked_array(parts) for parts in zip(*chunks, strict=True)]
+    table = Table(name, _named(header, columns, name), np.concatenate(numbers), unit)
+    if position:
+        table = table.noting(f"the header in {unit} {header_number}")
+    return _without_filler(table, header, columns)
+
+
+def _fit(row: list[str], width: int, place: str) -> bool:
+    """Bring a row to the header's width, and say whether it was short of cells."""
+    if any(cell.strip() for cell in row[width:]):
+        raise AmbiNLIError(
+            f"{place} has {len(row)} cells, but the header has {width}. Put quotes around a text or a number that "
+            "holds the separator, or name another separator with --separator."
+        )
+    is_short = len(row) < width and any(cell.strip() for cell in row)
+    row[:] = (row + [""] * width)[:width]
+    return is_short
+
+
+def _tidy(cells: Sequence[str]) -> pa.Array:
+    trimmed = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
+    return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+
+
+def _named(header: Sequence[str], columns: Sequence[pa.ChunkedArray], name: str) -> pa.Table:
+    named: dict[str, pa.ChunkedArray] = {}
+    keys = set()
+    for position, (title, column) in enumerate(zip(header, columns, strict=True)):
+        # pandas and R write their row numbers first, without a title.
+        if not title and (not named or column.null_count == len(column)):
+            continue
+        if title and names.column_key(title) in keys and "." not in title:
+            raise AmbiNLIError(f"{name} has two columns named {title!r}. Number them, as in label1 and label2.")
+        keys.add(names.column_key(title) if "." not in title else title)
+        named[title if title and title not in named else f"column {position + 1}"] = column
+    return pa.table(named)
+
+
+def _without_filler(table: Table, header: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> Table:
+    """Drop rows of nothing but spaces, and the header where files that were joined repeat it."""
+    is_blank, is_header = np.ones(len(table), dtype=bool), np.ones(len(table), dtype=bool)
+    for title, column in zip(header, columns, strict=True):
+        is_blank &= column.is_null().to_numpy()
+        is_header &= pc.equal(pc.utf8_trim(column.fill_null(""), "\ufeff"), title).to_numpy()
+    return table.take(np.flatnonzero(~is_blank & ~is_header)) if (is_blank | is_header).any() else table

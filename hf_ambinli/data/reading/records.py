@@ -1,0 +1,79 @@
+"""Rows that are Python objects to Arrow, a chunk at a time."""
+
+import itertools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...core.errors import AmbiNLIError
+from .. import limits
+from ..table import Table
+from .exports import flatten_record
+
+_ROWS_A_CHUNK = 10_000
+_ARROW_REFUSALS = (pa.ArrowException, OverflowError, TypeError)
+
+
+def table_from_records(numbered: Iterable[tuple[int, Any]], name: str, unit: str) -> Table:
+    """Each record comes with its number in the source."""
+    chunks, records = [], ((number, _flattened(record, name, unit, number)) for number, record in numbered)
+    while chunk := list(itertools.islice(records, _ROWS_A_CHUNK)):
+        rows = [row for _, row in chunk]
+        keys = dict.fromkeys(itertools.chain.from_iterable(rows))
+        if len(keys) > 2 * limits.MAX_CLASSES:
+            raise AmbiNLIError(f"{name} has over {2 * limits.MAX_CLASSES:,} columns. Write each row as an object.")
+        columns = pa.table({key: _to_arrow([row.get(key) for row in rows]) for key in keys})
+        chunks.append(Table(name, columns, np.array([number for number, _ in chunk]), unit))
+    return join_tables(chunks) if chunks else Table.of(name, pa.table({}))
+
+
+def join_tables(tables: Sequence[Table]) -> Table:
+    """Stack tables, whose columns may differ in name and type."""
+    if len(tables) == 1:
+        return tables[0]
+    columns = {}
+    for name in dict.fromkeys(name for table in tables for name in table.columns):
+        parts = [
+            table.rows.select([name]) if name in table.columns else pa.table({name: pa.nulls(len(table))})
+            for table in tables
+        ]
+        try:
+            columns[name] = pa.concat_tables(parts, promote_options="permissive")[name]
+        except _ARROW_REFUSALS:
+            columns[name] = pa.chunked_array([_as_text(part[name].to_pylist()) for part in parts])
+    numbers = np.concatenate([table.numbers for table in tables])
+    return replace(
+        tables[0],
+        rows=pa.table(columns),
+        numbers=numbers,
+        name=" + ".join(dict.fromkeys(table.name for table in tables)),
+    )
+
+
+def _flattened(record: Any, name: str, unit: str, number: int) -> Mapping[str, Any]:
+    if not isinstance(record, dict):
+        raise AmbiNLIError(f'{name}, {unit} {number} is not an object. Write each row as {{"column": value}}.')
+    try:
+        return flatten_record(record)
+    except AmbiNLIError as error:
+        raise AmbiNLIError(f"{name}, {unit} {number} {error}") from None
+
+
+def _to_arrow(cells: list[Any]) -> pa.Array:
+    # As a struct, each row would get a field for every key of any row.
+    if any(issubclass(kind, Mapping) for kind in set(map(type, cells))):
+        return _as_text(cells)
+    try:
+        return pa.array(cells)
+    except _ARROW_REFUSALS:
+        return _as_text(cells)
+
+
+def _as_text(cells: Sequence[Any]) -> pa.Array:
+    """Cells of mixed types, as they would stand in a spreadsheet. They are read like any list typed in a cell."""
+    texts = [cell if cell is None or isinstance(cell, str) else json.dumps(cell, default=str) for cell in cells]
+    return pa.array(texts, pa.string())

@@ -1,0 +1,133 @@
+"""Named Arrow columns, with what an error needs to point at a row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..core.arrays import Indices
+from ..core.errors import AmbiNLIError, listed
+from . import names
+
+
+class Distinct(NamedTuple):
+    """A column as its distinct `cells`, and which of them each row holds. Python then reads each cell once."""
+
+    cells: list[Any]
+    of_row: Indices
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    rows: pa.Table
+    # Each row's number in the source, counted in `unit`s.
+    numbers: Indices
+    unit: str = "row"
+    features: Mapping[str, Any] = field(default_factory=dict)
+    # The order of the source's indices and lists, where the source fixes it.
+    classes: list[str] | None = None
+    # What the source was recognised as.
+    notes: tuple[str, ...] = ()
+    is_recognised: bool = False
+
+    @classmethod
+    def of(cls, name: str, rows: pa.Table, **details: Any) -> Self:
+        return cls(name, rows, np.arange(len(rows)), **details)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.rows.column_names)
+
+    def find(self, *candidates: str) -> str | None:
+        """The first candidate that is a column, whatever its case and spacing."""
+        columns = self.columns
+        column_of = {names.column_key(column): column for column in reversed(columns)}
+        found = (name if name in columns else column_of.get(names.column_key(name)) for name in candidates)
+        return next((column for column in found if column is not None), None)
+
+    def require(self, name: str, option: str) -> str:
+        if (column := self.find(name)) is None:
+            raise self.lacks(f"column {name!r}", f"Correct {option}.")
+        return column
+
+    def lacks(self, what: str, fix: str) -> AmbiNLIError:
+        return AmbiNLIError(f"{self.name} has no {what}. Its columns are: {listed(self.columns)}.\n{fix}")
+
+    def noting(self, note: str) -> Self:
+        return replace(self, notes=(*self.notes, note))
+
+    def setting(self, name: str, values: Any) -> Self:
+        rows = self.rows.drop_columns(name) if name in self.columns else self.rows
+        return replace(self, rows=rows.append_column(name, values))
+
+    def take(self, rows: Indices) -> Self:
+        return replace(self, rows=self.rows.take(rows), numbers=self.numbers[rows])
+
+    def distinct(self, column: str) -> Distinct:
+        values = self.rows[column]
+        if not pa.types.is_nested(values.type):
+            index, cells = encode(values)
+            return Distinct(cells.to_pylist(), index)
+        position_of: dict[str, int] = {}
+        cells, index = [], np.empty(len(values), dtype=np.intp)
+        for start in range(0, len(values), 10_000):
+            for row, cell in enumerate(values[start : start + 10_000].to_pylist(), start):
+                index[row] = position_of.setdefault(repr(cell), len(cells))
+                if len(position_of) > len(cells):
+                    cells.append(cell)
+        return Distinct(cells, index)
+
+    @property
+    def id_column(self) -> str | None:
+        return self.find(*names.ID)
+
+    def ids(self, rows: Indices | None = None) -> pa.ChunkedArray:
+        """The source's own ids as text, or else the rows' positions."""
+        rows = np.arange(len(self)) if rows is None else rows
+        if self.id_column is None:
+            return pa.chunked_array([rows]).cast(pa.string())
+        return pc.utf8_trim_whitespace(self.strings(self.id_column, rows))
+
+    def strings(self, column: str, rows: Indices) -> pa.ChunkedArray:
+        """Some rows of a column that must have no gaps, as text."""
+        values = self.rows[column].take(rows)
+        if values.null_count or pa.types.is_nested(values.type):
+            row = max(0, pc.index(values.is_null(), True).as_py())
+            raise AmbiNLIError(
+                f"{self.place(rows[row])} has {values[row].as_py()!r} for its {column}. Give it a text, or drop it."
+            )
+        return values.cast(pa.string())
+
+    def place(self, row: int | np.integer[Any]) -> str:
+        row_id = None if self.id_column is None else self.rows[self.id_column][int(row)].as_py()
+        return f"{self.name}, {self.unit} {self.numbers[row]}" + ("" if row_id is None else f" (id {row_id})")
+
+
+def encode(values: pa.ChunkedArray) -> tuple[Indices, pa.Array]:
+    """Number a column's distinct values in order of appearance: each row's number, and the values."""
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if pa.types.is_null(values.type):
+        return np.zeros(len(values), dtype=np.intp), pa.nulls(1)
+    chunks = values.dictionary_encode(null_encoding="encode").chunks
+    return np.concatenate([chunk.indices.to_numpy() for chunk in chunks]).astype(np.intp), chunks[-1].dictionary
+
+
+def group_rows(*keys: Indices) -> Indices:
+    """Number the distinct combinations of keys in order of appearance."""
+    groups = keys[0]
+    for key in keys[1:]:
+        groups = encode(pa.chunked_array([groups * (key.max() + 1) + key]))[0]
+    return groups
+
+
+def first_rows(groups: Indices) -> Indices:
+    """Where each number first appears, given numbers in order of appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))

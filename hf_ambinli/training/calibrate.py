@@ -1,0 +1,60 @@
+"""Calibrate a trainer's model on held-out rows."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from transformers import Trainer
+
+from ..calibration.folding import FoldableModel
+from ..calibration.model_fit import Fitter
+from ..calibration.scaler import TemperatureScaler, fitted_scaler
+from ..core.arrays import as_logits
+from ..core.errors import AmbiNLIError, listed
+from ..data.load import load_annotations
+from ..data.reading.sources import is_path
+from ..models import forward_options, ready_to_predict
+from .batch import BatchTargets, model_inputs
+from .evaluation import Gathered
+from .feed import Feed
+from .reader import TargetReader
+from .scan import is_untokenised
+
+
+def calibrate_trainer(trainer: Trainer, feed: Feed, source: Any, options: dict[str, Any]) -> TemperatureScaler:
+    dataset = _one_dataset(feed.evaluation_sets(), source)
+    tokenizer: Any = trainer.processing_class or getattr(trainer.data_collator, "tokenizer", None)
+    if is_path(dataset) or (is_untokenised(dataset) and trainer.args.remove_unused_columns):
+        # As in evaluation, a column of votes is used if it is named, and a hard one does not hide the usual votes.
+        column = feed.label_column
+        if not is_path(dataset) and column in dataset.features and hasattr(dataset.features[column], "feature"):
+            dataset = load_annotations(dataset, label_column=column, layout="counts")
+        return TemperatureScaler(trainer.model, processing_class=tokenizer).fit(dataset, **options)
+
+    known = [field.name for field in fields(Fitter)]
+    if unknown := sorted(options.keys() - set(known)):
+        raise AmbiNLIError(f"On tokenised rows, calibrate takes {listed(known)}, and not {listed(unknown)}.")
+    fitter, foldable, gathered = Fitter(**options), FoldableModel(trainer.model), Gathered(trainer.accelerator)
+    # Fed as the trainer does, so that any dataset, collator and number of processes will do. By the test loader,
+    # since with persistent workers the evaluation loader would be that of the last evaluation.
+    batches = trainer.get_test_dataloader(dataset)
+    with foldable.tapped(*fitter.taps(foldable)), ready_to_predict(foldable.model, trainer.args.device) as model:
+        for batch in batches:
+            targets = BatchTargets.from_inputs(batch, TargetReader(num_classes=model.config.num_labels))
+            gathered.add(model(**model_inputs(batch) | forward_options(model)).logits, targets)
+    if (rows := gathered.labelled_rows()) is None:
+        raise AmbiNLIError("The data to calibrate on has no targets. Pass labelled rows that were held out.")
+    fit = fitter.fit_outputs(foldable, as_logits(rows[0]), rows[1].for_scoring())
+    return fitted_scaler(trainer.model, tokenizer, foldable, *fit)
+
+
+def _one_dataset(sets: dict[str, Any], source: Any) -> Any:
+    if source is None and len(sets) == 1:
+        [source] = sets.values()
+    if isinstance(source, str) and source in sets:
+        return sets[source]
+    is_unknown_name = isinstance(source, str) and source.isidentifier() and len(sets) > 1 and not Path(source).exists()
+    if source is None or isinstance(source, dict) or is_unknown_name:
+        names = f", or one of the names {listed(sets)}" if len(sets) > 1 else ""
+        raise AmbiNLIError(f"calibrate needs one dataset of held-out rows. Pass it{names}.")
+    return source

@@ -139,3 +139,31 @@ def test_mistakes_write_nothing(run, command, message, tmp_path):
     assert status == 2
     assert message in messages
     assert snapshot(tmp_path) == before
+
+
+def test_a_file_for_each_annotator(run, tmp_path):
+    for name, votes in [("al", "xy"), ("bo", "xx")]:
+        (tmp_path / f"{name}.csv").write_text(
+            f"id,text,annotator,label\n1,a,{name},{votes[0]}\n2,b,{name},{votes[1]}\n"
+        )
+    run("prepare", "al.csv", "bo.csv", "--out", "out")
+    assert load_from_disk("out")["label_count"] == [[2, 0], [1, 1]]
+
+
+def test_chosen_columns_hold_for_the_excluded_and_on_loading_again(run, tmp_path):
+    header = "text,clean,gold_label,label1,label2\n"
+    (tmp_path / "in.csv").write_text(header + "A!,a,e,e,n\nB!,b,n,n,n\n")
+    (tmp_path / "test.csv").write_text(header + "A!,a,e,e,n\n")
+    run(
+        "prepare",
+        "in.csv",
+        "--exclude",
+        "test.csv",
+        "--text-column",
+        "clean",
+        "--label-column",
+        "gold_label",
+        "--out",
+        "out",
+    )
+    assert load_annotations("out").to_dict() == {"id": ["1"], "text": ["b"], "label": [1]}

@@ -16,7 +16,8 @@ MARKED_UNLABELLED = -1
 # "None" is not among them: it is a class in many tasks.
 NOT_AVAILABLE = ("na", "n/a", "#n/a", "nan", "null", "<na>")
 
-_BRACKETS = re.compile(r"(?:Counter|array)?\(?([\[({])(.*?)[\])}]\)?", re.DOTALL)
+_NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(('[^']*'|\"[^\"]*\"|[^()]*)\)")
+_BRACKETS = re.compile(r"(?:Counter|array|c(?=\())?\(?([\[({])(.*?)[\])}]\)?", re.DOTALL)
 _ITEM = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^\s,;:'"](?:[^,;:'"]*[^\s,;:'"])?)""")
 
 
@@ -77,7 +78,7 @@ def untype(cell: Any, classes: Collection[str], holds_lists: bool) -> Any:
     """
     if not isinstance(cell, str) or spelling_key(cell) in classes:
         return cell
-    if bracketed := _BRACKETS.fullmatch(cell.strip()):
+    if bracketed := _BRACKETS.fullmatch(_NUMPY_SCALAR.sub(r"\1", cell.strip())):
         return _read_brackets(cell, bracketed[1], bracketed[2])
     separator = next((mark for mark in ";|," if mark in cell), None)
     parts = [part.strip() for part in cell.split(separator)]
@@ -95,7 +96,14 @@ def _read_brackets(cell: str, opening: str, inside: str) -> list[Any] | Mapping[
     except (ValueError, RecursionError):
         pass
     items: list[Any] = []
-    for single, double, bare in _ITEM.findall(inside):
+    # Where no entry starts with a quote, one in a word is an apostrophe.
+    is_quoted = re.search(r"""(^|[\s,;:])['"]""", inside)
+    found = (
+        _ITEM.findall(inside)
+        if is_quoted
+        else [("", "", part.strip()) for part in re.split("[,;:]", inside) if part.strip()]
+    )
+    for single, double, bare in found:
         # NumPy prints numbers with only spaces between them.
         words = bare.split() if bare and all(map(is_number, bare.split())) else [single or double or bare]
         items += [None if bare == "None" else re.sub(r"\\(.)", r"\1", word) for word in words]

@@ -21,6 +21,11 @@ def infer_classes(table: Table, first_rows: Mapping[Label, int], width: int | No
     if all(isinstance(label, int) for label in first_rows):
         count = width or max(2, max(int(label) for label in first_rows) + 1)
         limits.check_classes(count, table.name)
+        if not width and 0 not in first_rows and (2 < len(first_rows) == count - 1 or count > 3 * len(first_rows) + 2):
+            warn(
+                f"The labels of {table.name} were read as indices, of which {count - len(first_rows):,} are unused, "
+                f"such as 0. If they are names, as on a scale from 1, list them with {LABELS_OPTION}."
+            )
         return numbered_classes(count)
 
     names = [str(label) for label in first_rows]

@@ -71,7 +71,7 @@ CORPORA = (
         tidy=_probabilities_as_numbers,
     ),
     Corpus("LeWiDi", ["soft_label", "number of annotations"], rename={"number of annotations": names.VOTE_TOTAL}),
-    Corpus("a Mechanical Turk batch", ["HITId", "AssignmentStatus"], {"HITId": "item_id"}, tidy=_drop_rejected_work),
+    Corpus("a Mechanical Turk batch", ["HITId", "AssignmentStatus"], tidy=_drop_rejected_work),
     Corpus("a Label Studio export", [CANCELLED_COLUMN], tidy=_count_cancelled),
 )
 

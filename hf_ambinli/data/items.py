@@ -6,18 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import Indices
+from ..core.arrays import Floats, Indices
 from ..core.errors import warn
 from . import names
+from .cells import BadCell, read_number
 from .table import Table, encode, group_rows
+from .tallies import read_each
 
 
 @dataclass(frozen=True)
 class Items:
     # Each row's item, numbered in order of appearance.
     index: Indices
-    # False for a vote that the same person replaced in a later row.
-    counts: NDArray[np.bool_]
+    # How many votes each row is: 0 for one that the same person replaced in a later row.
+    weights: Floats
 
 
 def find_items(table: Table, texts: Sequence[str], label_column: str, *, rows_are_votes: bool) -> Items | None:
@@ -43,7 +45,22 @@ def find_items(table: Table, texts: Sequence[str], label_column: str, *, rows_ar
         return None
     if index.max() + 1 == len(table):
         return None
-    return Items(index, np.ones(len(table), dtype=bool) if annotator is None else _last_votes(table, index, annotator))
+    if annotator is not None:
+        return Items(index, _last_votes(table, index, annotator).astype(float))
+    # As a count by group leaves it, each label then comes once an item.
+    if (column := table.find(*names.WEIGHT)) and group_rows(
+        index, encode(table.rows[label_column])[0]
+    ).max() + 1 == len(table):
+        warn(f"{table.name}: {column} was read as each row's number of votes.")
+        weights, of_row = read_each(table, table.distinct(column), _read_weight)
+        return Items(index, np.array(weights)[of_row])
+    return Items(index, np.ones(len(table)))
+
+
+def _read_weight(cell: object) -> float:
+    if not (weight := read_number(cell)) >= 0:
+        raise BadCell(f"has a count of {cell}. None may be negative.")
+    return weight
 
 
 def _repeats_are_votes(table: Table, index: Indices, label_column: str) -> bool:
@@ -60,10 +77,11 @@ def _repeats_are_votes(table: Table, index: Indices, label_column: str) -> bool:
 
 
 def _last_votes(table: Table, index: Indices, annotator: str) -> NDArray[np.bool_]:
-    ballots = group_rows(index, encode(table.rows[annotator])[0])
-    last_row = np.zeros(ballots.max() + 1, dtype=np.intp)
-    np.maximum.at(last_row, ballots, np.arange(len(table)))
-    counts = (last_row[ballots] == np.arange(len(table))) | table.rows[annotator].is_null().to_numpy()
+    people = encode(table.rows[annotator])[0]
+    ballots = index * (people.max() + 1) + people
+    order = np.argsort(ballots, kind="stable")
+    counts = table.rows[annotator].is_null().to_numpy().copy()
+    counts[order[np.diff(ballots[order], append=-1) != 0]] = True
     if not counts.all():
         warn(f"{table.name}: left out {np.sum(~counts):,} votes, each of which the same {annotator} cast again later.")
     return np.asarray(counts)

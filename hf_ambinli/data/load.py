@@ -21,10 +21,11 @@ from .items import Items
 from .layouts import find_layout
 from .reading.options import ReadOptions
 from .reading.sources import Source, is_path, read_table
-from .table import Table, encode, first_rows, group_rows
+from .table import Table, encode, first_rows, group_rows, is_constant_within
 from .tallies import ColumnReader
 from .texts import find_text_columns, read_inputs
 from .votes import Votes, declared_classes, read_votes
+from .wide import looks_like_a_vote_column
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +81,9 @@ def load_annotations(
     found = find_layout(reader, texts, label_names)
     votes = read_votes(reader, found, classes)
 
-    others = _other_columns(table, {*texts, *found.columns}, found.items, votes.rows)
+    # Votes that `label_column` passed over would be picked up when the dataset is loaded again.
+    passed_over = filter(looks_like_a_vote_column, table.columns if label_names else ())
+    others = _other_columns(table, {*texts, *found.columns, *passed_over}, found.items, votes.rows)
     description = "; ".join([*table.notes, f"text ({', '.join(texts)})", str(found)])
     if is_path(source) or isinstance(source, Table):
         logger.info("%s: %s. %s rows.", table.name, description, f"{len(votes.rows):,}")
@@ -158,10 +161,8 @@ def _other_columns(table: Table, used: Collection[str], items: Items | None, row
         is_taken = name in used or names.column_key(name) in names.RECOGNISED or name.startswith("Answer.")
         if is_taken or name.endswith("_parse") or pa.types.is_nested(values.type):
             continue
-        if items is not None:
-            index = encode(values)[0]
-            if not np.array_equal(index, index[first_rows(items.index)][items.index]):
-                continue
+        if items is not None and not is_constant_within(items.index, encode(values)[0]):
+            continue
         others[name.removeprefix("Input.") if name.removeprefix("Input.") not in table.columns else name] = (
             values.take(rows)
         )

@@ -2,7 +2,7 @@
 
 from ..core.labels import spelling_key
 
-ID = ("id", "uid", "pairID", "pair_id", "item_id", "idx")
+ID = ("item_id", "id", "uid", "pairID", "HITId", "idx")
 PAIRS = (
     ("text", "text_pair"),
     ("premise", "hypothesis"),
@@ -28,6 +28,8 @@ ANNOTATOR = tuple(
     for name in ("annotator", "worker", "rater", "coder", "labeler", "labeller")
     for suffix in ("", "_id")
 )
+# In a table with a row for each item and class: how many voted so.
+WEIGHT = ("count", "n", "freq", "frequency", "size")
 # What `prepare` writes where a format has no place for the classes.
 CLASS_NAMES = "label_names"
 UNLI_PROBABILITY = "unli_probability"

@@ -124,10 +124,16 @@ def group_rows(*keys: Indices) -> Indices:
     """Number the distinct combinations of keys in order of appearance."""
     groups = keys[0]
     for key in keys[1:]:
-        groups = encode(pa.chunked_array([groups * (key.max() + 1) + key]))[0]
+        # Hashing is the slow part, and mostly a further key splits no group.
+        if not is_constant_within(groups, key):
+            groups = encode(pa.chunked_array([groups * (key.max() + 1) + key]))[0]
     return groups
 
 
 def first_rows(groups: Indices) -> Indices:
     """Where each number first appears, given numbers in order of appearance."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
+
+
+def is_constant_within(groups: Indices, key: Indices) -> bool:
+    return np.array_equal(key, key[first_rows(groups)][groups])

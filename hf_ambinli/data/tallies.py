@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.arrays import Indices
 from ..core.errors import AmbiNLIError, warn
-from ..core.labels import NLI_CLASSES, are_unnamed
+from ..core.labels import NLI_CLASSES, are_nli, are_unnamed, spelling_key
 from ..targets import unli_to_distribution
 from . import names
 from .cells import MARKED_UNLABELLED, NOT_AVAILABLE, BadCell, is_number, read_label, read_number, untype
@@ -24,6 +24,10 @@ Tally: TypeAlias = Mapping[Label, float] | list[float]
 LAYOUT_OPTION = "--layout (layout= in Python)"
 _NO_VOTE = (*NOT_AVAILABLE, "-1")
 _PER_CLASS_WORDS = ("count", "dist", "share", "prob", "soft")
+
+
+class _Ballots(list[Any]):
+    """A list that is known to hold people's votes."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class ColumnReader:
         """A column of one class's counts or shares."""
         cells = self.table.distinct(column)
         self._refuse_thousands(column, cells)
-        return self._each(cells, lambda cell: {label: 0.0 if cell is None else read_number(cell)})
+        return self._each(cells, lambda cell: {label: 0.0 if _is_gap(cell) else read_number(cell)})
 
     def unli(self, column: str) -> Distinct:
         def checked(cell: Any) -> float:
@@ -71,6 +75,7 @@ class ColumnReader:
     def tallies(self, column: str) -> Distinct:
         """A column of lists of votes, or of counts or shares as lists or mappings."""
         cells = self._each(self.table.distinct(column), lambda cell: untype(cell, self.classes, holds_lists=True))
+        cells = _split_words(self._votes_by_person(column, cells))
         one_entry_a_vote = self._lists_hold_votes(
             column, [cell for cell in cells.cells if isinstance(cell, list) and cell]
         )
@@ -104,6 +109,23 @@ class ColumnReader:
     def _each(self, cells: Distinct, read: Callable[[Any], Any]) -> Distinct:
         return read_each(self.table, cells, read)
 
+    def _votes_by_person(self, column: str, cells: Distinct) -> Distinct:
+        """`{"ann": "spam"}` is a person's vote, where `{"spam": 3}` is a class's count."""
+        mappings = [cell for cell in cells.cells[:1000] if isinstance(cell, Mapping)]
+        keys = {spelling_key(str(key)) for cell in mappings for key in cell}
+        is_per_class = any(word in names.column_key(column) for word in _PER_CLASS_WORDS)
+        if not keys or is_per_class or are_nli([*keys]) or keys <= set(self.classes) or self.layout == "counts":
+            return cells
+        values = [value for cell in mappings for value in cell.values() if value is not None]
+        are_people = all(re.fullmatch(r"(ann\w*|rater|worker|coder|user|[arw])_?\d+", key) for key in keys)
+        if self.layout == "votes" or are_people or not any(map(is_number, values)):
+            return Distinct(
+                [_Ballots(cell.values()) if isinstance(cell, Mapping) else cell for cell in cells.cells], cells.of_row
+            )
+        if "annotat" in names.column_key(column):
+            raise _votes_or_counts(self.table, column, mappings[0])
+        return cells
+
     def _lists_hold_votes(self, column: str, lists: list[list[Any]]) -> bool:
         """Whether `[0, 2, 1]` is three people's votes, or the counts of three classes."""
         key = names.column_key(column)
@@ -111,7 +133,12 @@ class ColumnReader:
             return False
         entries = {entry for cell in lists for entry in cell if not isinstance(entry, list | Mapping)}
         is_vote_feature = hasattr(getattr(self.table.features.get(column), "feature", None), "names")
-        if is_vote_feature or not entries or not all(map(is_number, entries)):
+        if (
+            is_vote_feature
+            or any(isinstance(cell, _Ballots) for cell in lists)
+            or not entries
+            or not all(map(is_number, entries))
+        ):
             return True
         if any(read_number(entry) % 1 != 0 for entry in entries):
             return False
@@ -126,14 +153,11 @@ class ColumnReader:
             return True
         numbers = [[read_number(entry) for entry in cell] for cell in lists]
         # Nobody counts no votes at all, and counts come one a class.
-        if any(not any(cell) for cell in numbers) or (self.classes and widths != {len(self.classes)}):
+        if widths == {1} or any(not any(cell) for cell in numbers) or (self.classes and widths != {len(self.classes)}):
             return True
-        if is_label and not _may_be_votes(numbers):
+        if is_label and (all(isinstance(entry, float) for entry in entries) or _are_plainly_counts(numbers)):
             return False
-        raise AmbiNLIError(
-            f"In {self.table.name}, a list such as {lists[0]} in {column} may be each person's vote or each class's "
-            f"count. Say which with {LAYOUT_OPTION}: votes or counts."
-        )
+        raise _votes_or_counts(self.table, column, lists[0])
 
     def _warn_of_no_votes(self, column: str, cells: Distinct, markers: Collection[str]) -> None:
         """Count the entries that were read as no vote, but could be meant as a class."""
@@ -185,6 +209,19 @@ def first_row_with(index: Indices, position: int) -> int:
     return int(np.argmax(index == position))
 
 
+def _is_gap(cell: Any) -> bool:
+    """R leaves NA where a class has no votes."""
+    return cell is None or cell == "NA"
+
+
+def _split_words(cells: Distinct) -> Distinct:
+    """`pos neg pos` is three votes, as a word that repeats shows, and then so is `pos neg` two."""
+    words = [cell.split() for cell in cells.cells if isinstance(cell, str)]
+    if any(isinstance(cell, list | Mapping) for cell in cells.cells) or all(len({*row}) == len(row) for row in words):
+        return cells
+    return Distinct([cell.split() if isinstance(cell, str) else cell for cell in cells.cells], cells.of_row)
+
+
 def _entry_key(entry: Any) -> str:
     # A float's NaN is an empty cell, and not the text "nan".
     return entry.strip().casefold() if isinstance(entry, str) else "-1" if entry == -1 else ""
@@ -205,8 +242,14 @@ def _read_mapping(cell: Mapping[Any, Any], label_of: Callable[[Any], Label | Non
     return tally
 
 
-def _may_be_votes(lists: list[list[float]]) -> bool:
-    """Counts tend to have one total. Votes are small numbers, and often all the same."""
-    if len(set(map(sum, lists))) == 1:
-        return False
-    return all(max(cell) < len(cell) for cell in lists) or any(len(cell) > 2 and len(set(cell)) == 1 for cell in lists)
+def _are_plainly_counts(lists: list[list[float]]) -> bool:
+    """Too large to be labels; or of one total, and either one-hot or larger than a position."""
+    totals, largest = set(map(sum, lists)), max(map(max, lists))
+    return largest > 10 or (len(totals) == 1 and (totals == {1} or largest >= len(lists[0])))
+
+
+def _votes_or_counts(table: Table, column: str, example: Any) -> AmbiNLIError:
+    return AmbiNLIError(
+        f"In {table.name}, a cell such as {example} in {column} may be each person's vote or each class's count. "
+        f"Say which with {LAYOUT_OPTION}: votes or counts."
+    )

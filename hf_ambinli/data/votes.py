@@ -37,7 +37,7 @@ def declared_classes(table: Table, columns: Sequence[str | None]) -> list[str] |
         found = getattr(getattr(feature, "feature", feature), "names", None)
         if found and not are_unnamed(found):
             return list(found)
-    return table.classes
+    return None if table.classes and are_unnamed(table.classes) else table.classes
 
 
 def read_votes(reader: ColumnReader, layout: Layout, labels: Sequence[str] | None) -> Votes:
@@ -46,7 +46,8 @@ def read_votes(reader: ColumnReader, layout: Layout, labels: Sequence[str] | Non
     rows = first_rows(items)
     gold = reader.labels(layout.gold) if layout.gold else Distinct([None], np.zeros(len(table), dtype=np.intp))
     is_marked = np.array([label == MARKED_UNLABELLED for label in gold.cells])[gold.of_row]
-    counted = np.flatnonzero(~is_marked if layout.items is None else ~is_marked & layout.items.counts)
+    weights = ~is_marked * (1.0 if layout.items is None else layout.items.weights)
+    counted = np.flatnonzero(weights)
     parts = [part for source in layout.sources for part in source.parts]
 
     in_use = _labels_in_use([gold, *parts], counted)
@@ -55,13 +56,8 @@ def read_votes(reader: ColumnReader, layout: Layout, labels: Sequence[str] | Non
         raise _no_labelled_rows(table, layout)
     declared = declared_classes(table, [layout.gold, *layout.columns, table.find("label") if parts else None])
     # Unnamed classes may be declared too, and then say how many there are.
-    count = width or getattr(table.features.get(layout.gold or ""), "num_classes", None)
-    source_classes = (
-        (labels if declared and are_unnamed(declared) else None)
-        or declared
-        or labels
-        or infer_classes(table, in_use, count)
-    )
+    count = width or getattr(table.features.get(layout.gold or ""), "num_classes", len(table.classes or ())) or None
+    source_classes = declared or labels or infer_classes(table, in_use, count)
     classes = output_classes(labels or source_classes)
     order = _reorder(table, source_classes, classes)
     position_of = {label: order[position] for label, position in index_labels(table, in_use, source_classes).items()}
@@ -72,9 +68,7 @@ def read_votes(reader: ColumnReader, layout: Layout, labels: Sequence[str] | Non
         )
 
     def add_up(part: Distinct) -> Floats:
-        picks = csr_array(
-            (np.ones(len(counted)), (items[counted], part.of_row[counted])), (len(rows), len(part.cells))
-        )
+        picks = csr_array((weights[counted], (items[counted], part.of_row[counted])), (len(rows), len(part.cells)))
         return np.asarray((picks @ _as_matrix(part.cells, position_of, order, len(classes))).toarray())
 
     matrices = [sum(map(add_up, source.parts[1:]), add_up(source.parts[0])) for source in layout.sources]

@@ -9,7 +9,9 @@ from ..core.errors import AmbiNLIError, listed, warn
 from ..core.labels import apply_label_order, are_unnamed, class_keys, parse_class_names
 from ..data.classes import LABELS_OPTION
 from ..data.load import load_annotations, load_texts, open_table
+from ..data.names import ANNOTATOR
 from ..data.reading.options import ReadOptions
+from ..data.reading.records import join_tables
 from ..data.rows import sample_rows
 from ..data.table import Table
 
@@ -34,8 +36,12 @@ class DataOptions:
     max_samples: int | None = None
     seed: int = 0
 
-    def load(self, sources: Sequence[str]) -> list[NamedDataset]:
+    def load(self, sources: Sequence[str], *, pool_annotators: bool = False) -> list[NamedDataset]:
+        """With `pool_annotators`, files that name their annotators, such as one a person, are read as one."""
         tables = [self._open(source) for source in sources]
+        if pool_annotators and len(tables) > 1 and all(table.find(*ANNOTATOR) for table in tables):
+            tables = [join_tables(tables)]
+            sources = [tables[0].name]
         labels = None if self.labels is None else parse_class_names(self.labels, LABELS_OPTION)
         anli = [table for table in tables if "ANLI" in table.notes or table.name.lower().startswith("anli:")] or tables
         datasets = []
@@ -57,6 +63,11 @@ class DataOptions:
     def load_texts(self, source: str) -> Dataset:
         texts = load_texts(self._open(source), self.text_columns, each_id_once=True)
         return sample_rows(texts, self.max_samples, self.seed)
+
+    def load_held_out(self, source: str) -> Dataset:
+        """All rows, by the same text columns as the data where it has them."""
+        table = self._open(source)
+        return load_texts(table, self.text_columns if all(map(table.find, self.text_columns or ())) else None)
 
     def _open(self, source: str) -> Table:
         columns = (*(self.text_columns or ()), *(self.label_columns or ()))

@@ -1,5 +1,6 @@
 """Turn files of votes into a dataset in the one schema, and save it."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,11 +8,10 @@ from typing import Any
 
 from datasets import Dataset, DatasetDict
 
-from ..core.errors import AmbiNLIError, check_choice
+from ..core.errors import AmbiNLIError, check_choice, warn
 from ..data.ambinli import UnliVariant
-from ..data.load import load_texts
 from ..data.names import CLASS_NAMES, UNLI_PROBABILITY
-from ..data.rows import exclude_rows, join_datasets
+from ..data.rows import exclude_rows, join_datasets, shares_text
 from ..data.splits import parse_split_shares, split_rows
 from ..data.summary import summarise
 from ..hub.saving import refuse_replacing_inputs, staged_directory, staged_file
@@ -52,7 +52,8 @@ def prepare(
         if is_one_file
         else staged_directory(out, _MARKERS, overwrite=overwrite, also_ours=_DATA_FILES)
     ) as staging:
-        dataset = _build(data_options.load(sources), [load_texts(source) for source in exclude], unli)
+        held_out = [data_options.load_held_out(source) for source in exclude]
+        dataset = _build(data_options.load(sources, pool_annotators=True), held_out, unli)
         parts = {} if shares is None else split_rows(dataset, shares, data_options.seed)
         if file_format == "dataset":
             (DatasetDict(parts) if parts else dataset).save_to_disk(str(staging))
@@ -65,6 +66,9 @@ def prepare(
 
 def _build(loaded: Sequence[NamedDataset], held_out: Sequence[Dataset], unli: UnliVariant) -> Dataset:
     kept = {data.name: exclude_rows(data.dataset, held_out, data.name) for data in loaded}
+    for (first, earlier), (second, later) in itertools.combinations(kept.items(), 2):
+        if shared := shares_text(later, earlier).sum():
+            warn(f"{shared:,} rows of {second} are also in {first}. Each is kept as a row of its own.")
     unli_names = [name for name, dataset in kept.items() if UNLI_PROBABILITY in dataset.features]
     if unli_names:
         # As one, so that a sample is drawn from them all.

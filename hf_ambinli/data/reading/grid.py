@@ -22,12 +22,11 @@ def known_names(row: Sequence[str], options: ReadOptions) -> int:
 
 
 def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int:
-    """The row with the most known names, or else the first that is not much emptier than the fullest."""
-    known = [known_names(row, options) for row in rows]
-    if max(known) > 1:
-        return known.index(max(known))
+    """Of the rows that are not much emptier than the fullest, as a title is, the first with a known name."""
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    return next(index for index, count in enumerate(filled) if known[index] or 2 * count > max(filled))
+    known = [known_names(row, options) for row in rows]
+    full = [index for index, count in enumerate(filled) if 2 * count > max(filled) or known[index] > 1]
+    return next((index for index in full if known[index]), full[0])
 
 
 def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: str, options: ReadOptions) -> Table:
@@ -37,6 +36,13 @@ def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: 
         return Table.of(name, pa.table({}))
     position = find_header([row for _, row in start], options)
     header_number, header = start[position][0], [cell.strip("\ufeff").strip() for cell in start[position][1]]
+
+    first_rows = [row for _, row in start[position + 1 :]]
+    # R writes row numbers without leaving room for them in the header.
+    if len(first_rows) > 1 and all(
+        len(row) == len(header) + 1 and row[0].strip('"') == str(n) for n, row in enumerate(first_rows, 1)
+    ):
+        header = ["", *header]
 
     chunks, numbers, short_rows = [], [], []
     body = itertools.chain(start[position + 1 :], rows)

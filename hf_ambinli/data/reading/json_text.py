@@ -77,6 +77,9 @@ def _rows_inside(content: Any) -> list[Any] | None:
                 for model in content
                 for key, entry in content[model].items()
             ]
+        if all(column.keys() == values[0].keys() for column in values) and all(map(str.isdecimal, values[0])):
+            # pandas' default: {column: {row: cell}}.
+            return [{name: column[row] for name, column in content.items()} for row in values[0]]
         if all("soft_label" in row or "text" in row or "premise" in row for row in values):
             # LeWiDi: {id: row}.
             return [{"id": key, **row} for key, row in content.items()]

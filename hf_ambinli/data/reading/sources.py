@@ -119,6 +119,8 @@ def _read_object(source: Any, name: str, split: str | None) -> Table:
 
 def _read_frame(frame: pandas.DataFrame, name: str) -> Table:
     frame = frame.reset_index(drop=frame.index.names == [None]).rename(columns=str)
+    if frame.columns.has_duplicates:
+        raise AmbiNLIError(f"The data frame repeats a column's name: {listed(frame.columns)}. Number them.")
     try:
         return Table.of(name, pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata())
     except (pa.ArrowException, OverflowError):

@@ -6,6 +6,7 @@ Each load runs in a new process. Its time leaves out the imports, and its peak m
 import argparse
 import csv
 import json
+import os
 import random
 import subprocess
 import sys
@@ -81,6 +82,8 @@ def measure(shape: Callable[[int], Rows], suffix: str, votes: int, repeats: int)
     """The least seconds and the most gigabytes."""
     with tempfile.TemporaryDirectory() as folder:
         write(shape(votes), path := Path(folder) / f"votes{suffix}")
+        # Writing a gigabyte out to disk would otherwise go on while the load is timed.
+        os.sync()
         outputs = [subprocess.check_output([sys.executable, "-c", _LOAD, path]).split() for _ in range(repeats)]
     if any(int(output[2]) != votes for output in outputs):
         raise SystemExit(f"Not all {votes:,} votes were read back from {path.name}.")
@@ -89,7 +92,7 @@ def measure(shape: Callable[[int], Rows], suffix: str, votes: int, repeats: int)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--skip-large", action="store_true", help="Leave out the ten million votes.")
     arguments = parser.parse_args()
     cases = [(a_row_a_vote, suffix) for suffix in (".csv", ".jsonl", ".parquet")]

@@ -14,16 +14,16 @@ from transformers.utils.logging import tqdm
 from .core.arrays import Floats
 from .core.batching import batch_indices, check_vocabulary, encode, length_limit, settings_kept, stack
 from .core.errors import AmbiNLIError, warn
-from .data.load import load_texts, load_texts_as_annotated
-from .data.reading.sources import Source, is_path, source_name
-from .data.rows import text_rows
-from .loading import find_tokenizer, load_model
-from .models import (
+from .core.models import (
     check_single_label,
     forward_options,
     model_name,
     ready_to_predict,
 )
+from .data.load import load_texts, load_texts_as_annotated
+from .data.reading.sources import Source, is_path, source_name
+from .data.rows import text_rows
+from .loading import find_tokenizer, load_model
 
 # A CPU is fastest while a batch's activations fit its cache; an accelerator needs far more to be busy.
 _CPU_TOKEN_BUDGET = 1024

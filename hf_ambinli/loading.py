@@ -11,7 +11,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreT
 from transformers.utils import find_adapter_config_file
 
 from .core.errors import AmbiNLIError, first_line, listed
-from .models import check_single_label, model_name, quiet_transformers
+from .core.models import check_single_label, model_name, quiet_transformers
 
 _HUB_OPTIONS = (
     "cache_dir",

@@ -6,7 +6,7 @@ from scipy.special import softmax
 from transformers import pipeline
 
 from hf_ambinli import AmbiNLIError, AmbiNLIWarning, load_annotations, predict_logits
-from hf_ambinli.models import pick_device
+from hf_ambinli.core.models import pick_device
 
 from .tiny import (
     ARCHITECTURES,

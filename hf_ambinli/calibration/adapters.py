@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from ..models import quiet_transformers
+from ..core.models import quiet_transformers
 from .head import cannot_fold
 
 

@@ -10,10 +10,10 @@ import torch
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
 from ..core.arrays import Floats
+from ..core.models import class_names, copy_sharing_weights, name_classes, quiet_transformers, without_autocast
 from ..hub.cards import calibrated_model_card
 from ..hub.saving import CARD_NAME
 from ..inference import Runner
-from ..models import class_names, copy_sharing_weights, name_classes, quiet_transformers, without_autocast
 from .adapters import without_adapters
 from .head import Head, cannot_fold, find_head, logits_agree, probe_logits, replaced_output
 from .record import Record, read_record, write_record

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from ..core.errors import AmbiNLIError
-from ..models import forward_options, model_name, ready_to_predict
+from ..core.models import forward_options, model_name, ready_to_predict
 from .methods import Fit
 
 

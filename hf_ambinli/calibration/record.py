@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from ..core.arrays import as_temperature
 from ..core.errors import AmbiNLIError, warn
-from ..models import model_name
+from ..core.models import model_name
 from .head import Head
 
 CONFIG_KEY = "ambinli"

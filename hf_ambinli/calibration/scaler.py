@@ -13,14 +13,7 @@ from transformers.pipelines.base import SUPPORTED_PEFT_TASKS
 from ..core.arrays import as_temperature
 from ..core.errors import AmbiNLIError, warn
 from ..core.labels import apply_label_order
-from ..data.alignment import align
-from ..data.load import load_annotations
-from ..data.reading.sources import Source, source_name
-from ..data.rows import text_rows
-from ..hub.saving import MODEL_FILES, WEIGHT_FILES, staged_directory
-from ..inference import Runner
-from ..loading import find_tokenizer, load_model
-from ..models import (
+from ..core.models import (
     base_model_of,
     check_single_label,
     class_names,
@@ -28,6 +21,13 @@ from ..models import (
     model_name,
     name_classes,
 )
+from ..data.alignment import align
+from ..data.load import load_annotations
+from ..data.reading.sources import Source, source_name
+from ..data.rows import text_rows
+from ..hub.saving import MODEL_FILES, WEIGHT_FILES, staged_directory
+from ..inference import Runner
+from ..loading import find_tokenizer, load_model
 from .adapters import without_adapters
 from .folding import FoldableModel
 from .head import Head, replaced_output

@@ -23,6 +23,7 @@ class Alignment:
     by_position: bool
     model_name: str
     data_name: str
+    dataset: Dataset
 
     def check_order(self, logits: Floats) -> None:
         """Warn where classes went by position and another order would score far better."""
@@ -58,7 +59,8 @@ def align(dataset: Dataset, data_name: str, classes: Sequence[str], model_name: 
     if shares is not None:
         aligned = np.zeros((len(labels), len(classes)))
         aligned[:, outputs[outputs >= 0]] = shares[:, outputs >= 0]
-    return Alignment(Targets(outputs[labels], aligned, len(classes)), classes, by_position, model_name, data_name)
+    targets = Targets(outputs[labels], aligned, len(classes))
+    return Alignment(targets, classes, by_position, model_name, data_name, dataset)
 
 
 def match_classes(names: Sequence[str], classes: Sequence[str]) -> tuple[list[int | None], bool]:

@@ -11,9 +11,9 @@ from ..calibration.model_fit import Fitter
 from ..calibration.scaler import TemperatureScaler, fitted_scaler
 from ..core.arrays import as_logits
 from ..core.errors import AmbiNLIError, listed
+from ..core.models import forward_options, ready_to_predict
 from ..data.load import load_annotations
 from ..data.reading.sources import is_path
-from ..models import forward_options, ready_to_predict
 from .batch import BatchTargets, model_inputs
 from .evaluation import Gathered
 from .feed import Feed

@@ -7,8 +7,8 @@ import torch
 
 from ..core.errors import AmbiNLIError, listed, warn
 from ..core.labels import apply_label_order, are_unnamed
+from ..core.models import class_names, model_name, name_classes
 from ..data.alignment import match_classes
-from ..models import class_names, model_name, name_classes
 
 
 def name_model(model: Any, label_order: str | Sequence[str] | None, data_classes: Sequence[str] | None) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from transformers import Trainer
 
 from ..core.errors import AmbiNLIError, listed, warn
-from ..models import check_single_label, class_names
+from ..core.models import check_single_label, class_names
 from .batch import BatchTargets
 from .classes import name_model, outputs_for
 from .reader import TargetReader

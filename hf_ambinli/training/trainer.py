@@ -13,7 +13,7 @@ from transformers.trainer_utils import EvalLoopOutput, default_compute_objective
 from ..calibration.record import CONFIG_KEY
 from ..calibration.scaler import TemperatureScaler
 from ..core.errors import AmbiNLIError, warn
-from ..models import base_model_of, class_names
+from ..core.models import base_model_of, class_names
 from ..scoring import compute_metrics
 from ..scoring.formulas import LOWER_IS_BETTER
 from ..targets import as_target_probability

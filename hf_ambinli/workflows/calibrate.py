@@ -9,12 +9,12 @@ from ..calibration.folding import FoldableModel
 from ..calibration.model_fit import Fitter
 from ..core.arrays import softmax
 from ..core.errors import warn
+from ..core.models import class_names, pick_device
 from ..data.alignment import align
 from ..data.rows import shares_text, text_rows
 from ..hub.saving import MODEL_FILES, staged_directory
 from ..inference import Runner
 from ..loading import find_tokenizer, load_model
-from ..models import class_names, pick_device
 from .options import LabelOrders, NamedDataset
 from .results import RESULTS_NAME, Results
 
@@ -54,8 +54,8 @@ def calibrate(
         for data, alignment in zip(evaluations, alignments, strict=True):
             before, after = np.hsplit(foldable.run(runner, text_rows(data.dataset), data.name, foldable.head, head), 2)
             alignment.check_order(before)
-            results.add(alignment, "raw", softmax(before))
-            results.add(alignment, "calibrated", softmax(after), **details)
+            raw = results.add(alignment, "raw", softmax(before))
+            results.add(alignment, "calibrated", softmax(after), against=raw, **details)
 
         foldable.save(foldable.fold(head, record, classes), runner.tokenizer, staging)
         results.save(staging)

@@ -48,10 +48,12 @@ def evaluate(
         for outputs in sources:
             for alignment, probabilities, logits in outputs:
                 alignment.check_order(probabilities)
-                results.add(alignment, "raw", probabilities)
+                raw = results.add(alignment, "raw", probabilities)
                 for divisor in divisors:
                     scaled = softmax(logits / divisor)
-                    results.add(alignment, "calibrated", scaled, method="temperature", temperature=divisor)
+                    results.add(
+                        alignment, "calibrated", scaled, against=raw, method="temperature", temperature=divisor
+                    )
         if staging is not None:
             results.save(staging)
     return results
@@ -96,9 +98,9 @@ def _model_outputs(
     # Imported here, so that files of predictions are scored without waiting for torch.
     from ..calibration.folding import FoldableModel
     from ..calibration.record import CONFIG_KEY
+    from ..core.models import class_names, pick_device
     from ..inference import Runner
     from ..loading import find_tokenizer, load_model
-    from ..models import class_names, pick_device
 
     model = load_model(name)
     classes = orders.classes_of(name, class_names(model))

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.arrays import softmax
+from ..core.models import class_names, pick_device
 from ..data.predictions import Predictions
 from ..data.rows import text_rows
 from ..data.writers import check_scoreboard, choose_format, write_predictions
 from ..hub.saving import refuse_replacing_inputs, staged_file
 from ..inference import Runner
 from ..loading import find_tokenizer, load_model
-from ..models import class_names, pick_device
 from .options import DataOptions, LabelOrders
 
 

@@ -23,7 +23,10 @@ class Results:
     baselines: dict[str, dict[str, Any]] = field(default_factory=dict)
     calibration: dict[str, Any] | None = None
 
-    def add(self, alignment: Alignment, variant: str, probabilities: Floats, **details: Any) -> None:
+    def add(
+        self, alignment: Alignment, variant: str, probabilities: Floats, *, against: int | None = None, **details: Any
+    ) -> int:
+        """Score a row, and return its index. `against` is the index of an earlier row to compare it with."""
         data, targets = alignment.data_name, alignment.targets
         row = {"model": alignment.model_name, "data": data, "variant": variant, "n": len(probabilities)}
         self.rows.append(row | details | {"metrics": all_metrics(probabilities, targets)})
@@ -31,6 +34,7 @@ class Results:
             uniform = all_metrics(np.full(probabilities.shape, 1 / targets.num_classes), targets)
             metrics = {name: value for name, value in uniform.items() if name not in _NEED_A_TOP_CLASS}
             self.baselines[data] = {"name": "uniform", "data": data, "n": len(probabilities), "metrics": metrics}
+        return len(self.rows) - 1
 
     def to_json(self) -> str:
         content = {"format_version": _FORMAT_VERSION, "results": self.rows, "baselines": list(self.baselines.values())}

@@ -13,7 +13,8 @@ from transformers import (
 )
 from transformers.utils import logging as transformers_logging
 
-from .core.errors import AmbiNLIError, first_line, listed
+from .errors import AmbiNLIError, first_line, listed
+from .kernels import fast_linear_layers
 
 ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
 
@@ -119,7 +120,7 @@ def ready_to_predict(model: Any, device: str | torch.device | None = None) -> It
         # GPT-2 and its kin refuse a batch unless they know a padding token. None is used, so any id will do.
         for config in unpadded:
             config.pad_token_id = -1
-        with torch.no_grad():
+        with torch.no_grad(), fast_linear_layers(model.device):
             yield model.eval()
     finally:
         for config in unpadded:

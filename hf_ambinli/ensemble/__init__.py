@@ -1,0 +1,1 @@
+"""Several models as one: the pipeline, its fitting and its analyses."""

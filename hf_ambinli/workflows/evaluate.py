@@ -15,7 +15,7 @@ from ..data.predictions import Predictions, read_predictions
 from ..data.rows import text_rows
 from ..hub.saving import staged_directory
 from .options import LabelOrders, NamedDataset
-from .results import RESULTS_NAME, Results
+from .results import OUTPUT_FILES, Results
 
 _PREDICTION_SUFFIXES = (".jsonl", ".json", ".gz", ".parquet", ".csv")
 
@@ -41,14 +41,16 @@ def evaluate(
     divisors = [as_temperature(temperature) for temperature in temperatures]
     orders = LabelOrders(label_orders, names)
     run_model = partial(_model_outputs, max_length=max_length, device=device, undo_calibration=bool(divisors))
-    with nullcontext() if out is None else staged_directory(out, [RESULTS_NAME], overwrite=overwrite) as staging:
+    with nullcontext() if out is None else staged_directory(out, OUTPUT_FILES, overwrite=overwrite) as staging:
         # Everything is read and matched here, and no model runs until its outputs are asked for.
         sources = [(_file_outputs if _is_file(name) else run_model)(name, evaluations, orders) for name in names]
         results = Results()
+        first_on: dict[str, int] = {}
         for outputs in sources:
             for alignment, probabilities, logits in outputs:
                 alignment.check_order(probabilities)
-                raw = results.add(alignment, "raw", probabilities)
+                raw = results.add(alignment, "raw", probabilities, against=first_on.get(alignment.data_name))
+                first_on.setdefault(alignment.data_name, raw)
                 for divisor in divisors:
                     scaled = softmax(logits / divisor)
                     results.add(

@@ -10,9 +10,9 @@ import torch
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
 from ..core.arrays import Floats
-from ..core.models import class_names, copy_sharing_weights, name_classes, quiet_transformers, without_autocast
-from ..hub.cards import calibrated_model_card
-from ..hub.saving import CARD_NAME
+from ..core.models import copy_sharing_weights, name_classes, quiet_transformers, without_autocast
+from ..hub.cards import write_calibrated_card
+from ..hub.files import clean_configs
 from ..inference import Runner
 from .adapters import without_adapters
 from .head import Head, cannot_fold, find_head, logits_agree, probe_logits, replaced_output
@@ -73,9 +73,8 @@ class FoldableModel:
             raise cannot_fold(self.model, "once saved and loaded again, it gives other logits")
         if tokenizer is not None:
             tokenizer.save_pretrained(directory)
-        record = read_record(reloaded)
-        card = calibrated_model_card(self.model.name_or_path, class_names(folded), record.method, record.temperature)
-        card.save(directory / CARD_NAME)
+        clean_configs(directory)
+        write_calibrated_card(directory, self.model.name_or_path)
 
 
 def _find_stock_class(model: Any) -> type[PreTrainedModel]:

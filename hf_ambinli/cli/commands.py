@@ -2,18 +2,14 @@
 
 import json
 import tempfile
-from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Context, Option, Typer
 
 from ..core.errors import AmbiNLIError
 from . import options as shared
 from .output import print_before_and_after, print_comparison, print_summary, say
-
-if TYPE_CHECKING:
-    from ..workflows.options import DataOptions
 
 app = Typer(
     help="Calibrate a text classifier to people's votes, and measure how close it comes.",
@@ -84,7 +80,7 @@ def calibrate(
     if len(fit) > 1:
         raise AmbiNLIError("--fit takes one dataset. Join the files first.")
 
-    data_options = _data_options(context)
+    data_options = shared.data_options(context)
     fit_data, *evaluation_data = data_options.load([*fit, *dict.fromkeys(evaluations or ())])
 
     from ..workflows.calibrate import calibrate
@@ -138,7 +134,7 @@ def evaluate(
 
     results = evaluate(
         models,
-        _data_options(context).load([*dict.fromkeys(evaluations)]),
+        shared.data_options(context).load([*dict.fromkeys(evaluations)]),
         out,
         temperatures=[value for values in temperatures or () for value in values.split(",")],
         label_orders=label_orders or (),
@@ -175,7 +171,7 @@ def predict(
         model,
         data,
         out,
-        _data_options(context),
+        shared.data_options(context),
         file_format=file_format,
         label_orders=label_orders or (),
         max_length=max_length,
@@ -230,7 +226,7 @@ def prepare(
     summary = prepare(
         [*dict.fromkeys(sources)],
         out,
-        _data_options(context),
+        shared.data_options(context),
         exclude=exclude or (),
         splits=splits,
         file_format=file_format,
@@ -239,12 +235,3 @@ def prepare(
     )
     print_summary(summary, as_json)
     say(f"Wrote {out}.")
-
-
-def _data_options(context: Context) -> "DataOptions":
-    """Gather those of a command's arguments that are about reading data."""
-    from ..workflows.options import DataOptions
-
-    return DataOptions(
-        **{field.name: context.params[field.name] for field in fields(DataOptions) if context.params.get(field.name)}
-    )

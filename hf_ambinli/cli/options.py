@@ -1,10 +1,14 @@
 """The arguments and options that several commands share."""
 
-from typing import Annotated
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-_DATA, _MODEL, _OUTPUT = "Data", "Model", "Output"
+if TYPE_CHECKING:
+    from ..workflows.options import DataOptions
+
+_DATA, _MODEL, _OUTPUT, _HUB = "Data", "Model", "Output", "Hub"
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A classifier's folder or Hub id.")]
 
@@ -62,3 +66,28 @@ Device = Annotated[
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of tables.", rich_help_panel=_OUTPUT)]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.", rich_help_panel=_OUTPUT)]
+
+# `publishing` finds these by the names push_to_hub, private, revision, create_pr, token and push_report.
+PushToHub = Annotated[
+    str | None, Option(metavar="REPO", help="Also push the output, as to my-name/my-model.", rich_help_panel=_HUB)
+]
+Private = Annotated[bool, Option("--private", help="Make a new repository private.", rich_help_panel=_HUB)]
+Revision = Annotated[
+    str | None, Option(metavar="BRANCH", help="Push to this branch, which may be new.", rich_help_panel=_HUB)
+]
+CreatePr = Annotated[bool, Option("--create-pr", help="Push as a pull request.", rich_help_panel=_HUB)]
+Token = Annotated[
+    str | None, Option(metavar="TEXT", help="For the push. By default, that of hf auth login.", rich_help_panel=_HUB)
+]
+PushReport = Annotated[
+    bool, Option("--push-report", help="Push report.html too. It quotes rows of the data.", rich_help_panel=_HUB)
+]
+
+
+def data_options(context: Context) -> "DataOptions":
+    """Gather those of a command's arguments that are about reading data."""
+    from ..workflows.options import DataOptions
+
+    return DataOptions(
+        **{field.name: context.params[field.name] for field in fields(DataOptions) if context.params.get(field.name)}
+    )

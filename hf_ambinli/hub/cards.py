@@ -1,24 +1,131 @@
-"""Model cards, from the templates in hub_cards/."""
+"""Model cards, from the templates in hub_cards/. Nothing here uses the network."""
 
-from collections.abc import Sequence
-from importlib.resources import files
+import json
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import ModelCard, ModelCardData
+from huggingface_hub import ModelCardData
 
 from ..core.labels import are_nli
+from .evidence import Evidence, Row
+from .licences import inherited_licence, licences_of, metadata_of
+from .merging import CARD_NAME, Card, as_list
+from .names import dataset_id, hub_id, public_name, public_names
+from .templates import render
+
+__all__ = ["hub_id", "model_card", "write_calibrated_card", "write_ensemble_card"]
+
+# Written for this purpose, so that no card quotes anyone's data.
+_EXAMPLE = {"text": "The lights in the office were still on.", "text_pair": "Someone was working late."}
 
 
-def calibrated_model_card(source: str, classes: Sequence[str], method: str, temperature: float | None) -> ModelCard:
-    # A local path means nothing to the card's readers, and may be private.
-    is_hub_id = source.count("/") == 1 and not source.startswith((".", "/", "~")) and not Path(source).exists()
+def write_calibrated_card(directory: Path, source: str, evidence: Evidence | None = None) -> None:
+    """Write the card of the model saved in `directory`. By default, its results are those in the folder."""
+    config = _read_config(directory)
+    base, earlier = hub_id(source), metadata_of(source)
+    if {"hf-ambinli", "calibrated"} <= set(map(str, as_list(earlier.get("tags")))):
+        # A calibration replaces the earlier one, so the base stays the same.
+        base = earlier.get("base_model", base)
+    card = model_card(
+        "calibrated_model.md",
+        config,
+        [source],
+        evidence or Evidence.in_folder(directory),
+        name=f"Calibrated {base or 'text classifier'}",
+        label=lambda row: "Before calibration" if row["variant"] == "raw" else "This model",
+        is_this_model=lambda row: row["variant"] != "raw",
+        metadata={"base_model": base, "tags": ["calibrated"]},
+    )
+    card.save(directory / CARD_NAME)
+
+
+def write_ensemble_card(directory: Path, sources: Sequence[str], *, fitted_on: str | None = None) -> None:
+    """Write the card of the ensemble saved in `directory`, with the results and the picture that are there.
+
+    Args:
+        sources: Each member's id on the Hub or local path, as given.
+        fitted_on: The name of the data that it was fitted on, as given.
+    """
+    config = _read_config(directory)
+    settings = config["ambinli"]
+    is_calibrated = settings["fit"] is not None and settings["strategy"] != "majority_vote"
+    ids = [*dict.fromkeys(filter(None, map(hub_id, sources)))]
+    shown = public_names(sources, ids)
+    members = [
+        member | {"name": shown[source] if source else member["folder"], "licences": licences_of(source)}
+        for member, source in zip(settings["members"], sources, strict=True)
+    ]
+    card = model_card(
+        "ensemble.md",
+        config,
+        sources,
+        Evidence.in_folder(directory),
+        name=f"{'Calibrated ensemble' if is_calibrated else 'Ensemble'} of {len(members)} text classifiers",
+        label=_ensemble_label,
+        is_this_model=lambda row: bool(row.get("saved")),
+        metadata={
+            "base_model": ids or None,
+            "tags": ["ensemble", *["calibrated"] * is_calibrated],
+            "datasets": as_list(dataset_id(fitted_on or "")),
+        },
+        members=members,
+        is_calibrated=is_calibrated,
+        fitted_on=fitted_on and public_name(fitted_on),
+    )
+    card.save(directory / CARD_NAME)
+
+
+def model_card(
+    template: str,
+    config: Mapping[str, Any],
+    sources: Sequence[str],
+    evidence: Evidence,
+    *,
+    name: str,
+    label: Callable[[Row], str],
+    is_this_model: Callable[[Row], bool],
+    metadata: Mapping[str, Any],
+    **values: Any,
+) -> Card:
+    """What all model cards share. `label` titles a row of the results, and `metadata` adds to the usual entries."""
+    classes = [config["id2label"][index] for index in sorted(config["id2label"], key=int)]
+    settings = config.get("ambinli") or {}
+    takes_pairs = are_nli(classes) or bool(settings.get("fitted_on_pairs"))
+    fit_data = [data.partition(":")[0] for data in as_list(settings.get("fitted_on")) if "/" in data]
+    results = evidence.eval_results(is_this_model)
+    entries = {"library_name": "transformers", "pipeline_tag": "text-classification"}
+    entries |= (inherited_licence(sources) if "license" not in metadata else {}) | dict(metadata)
     data = ModelCardData(
-        base_model=source if is_hub_id else None,
-        library_name="transformers",
-        pipeline_tag="text-classification",
-        tags=["hf-ambinli", "calibrated"],
+        **entries
+        | {
+            "tags": ["hf-ambinli", *metadata["tags"]],
+            "datasets": [*dict.fromkeys([*metadata.get("datasets", ()), *fit_data, *evidence.hub_datasets])] or None,
+            "widget": [_EXAMPLE if takes_pairs else {"text": _EXAMPLE["text"]}],
+            "model_name": name if results else None,
+            "eval_results": results or None,
+        }
     )
-    template = files("hf_ambinli.hub_cards").joinpath("calibrated_model.md").read_text(encoding="utf-8")
-    return ModelCard.from_template(
-        data, template_str=template, method=method, temperature=temperature, takes_pairs=are_nli(classes)
+    return render(
+        template,
+        data,
+        name=name,
+        classes=classes,
+        settings=settings,
+        example=_EXAMPLE,
+        takes_pairs=takes_pairs,
+        licences=as_list(data.license),
+        evidence=evidence,
+        tables=evidence.tables(label),
+        **values,
     )
+
+
+def _read_config(directory: Path) -> dict[str, Any]:
+    return dict(json.loads((directory / "config.json").read_text(encoding="utf-8")))
+
+
+def _ensemble_label(row: Row) -> str:
+    if row["variant"] == "ensemble":
+        return f"{'This ensemble' if row.get('saved') else 'Ensemble'}: {row.get('strategy', row['model'])}"
+    return str(row["model"]) + (", calibrated" if row["variant"] == "calibrated" else "")

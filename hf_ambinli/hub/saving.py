@@ -11,9 +11,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from ..core.errors import AmbiNLIError, listed, warn
+from .merging import CARD_NAME, Card
 
 MANIFEST_NAME = ".ambinli-files.json"
-CARD_NAME = "README.md"
 # Every name that loading a model looks for. One left over from another model would be loaded with the new one.
 WEIGHT_FILES = ("config.json", "model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors")
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
@@ -45,17 +45,20 @@ def staged_directory(
     if "config.json" in claims and (destination / "adapter_config.json").exists():
         raise AmbiNLIError(f"{destination} holds an adapter, which would load with the model. Choose another folder.")
     if not any_author:
-        _refuse_foreign(destination, _claimed(destination, claims) - _our_files(destination).keys())
+        _refuse_foreign(destination, _claimed(destination, claims) - our_files(destination).keys())
 
     with _scratch_folder(destination) as scratch:
         staging = scratch / "new"
         staging.mkdir()
         yield staging
         # Looked at again, since the block may have taken hours.
-        ours, present = _our_files(destination), _names_in(destination)
-        if CARD_NAME in present - ours.keys() and (staging / CARD_NAME).exists():
-            (staging / CARD_NAME).unlink()
-            warn(f"{destination / CARD_NAME} holds your own text, so it was kept. Check that it fits the new model.")
+        ours, present = our_files(destination), _names_in(destination)
+        if CARD_NAME in present and (staging / CARD_NAME).exists():
+            if _carry_over_card(destination / CARD_NAME, staging / CARD_NAME, is_unedited=CARD_NAME in ours):
+                ours[CARD_NAME] = None
+            else:
+                (staging / CARD_NAME).unlink()
+                warn(f"{destination / CARD_NAME} holds your own text, so it was kept. Check that it still fits.")
         new = _names_in(staging) - {MANIFEST_NAME}
         outdated = _claimed(destination, claims) | (new & present) | (_claimed(destination, also_ours) & ours.keys())
         if not any_author:
@@ -131,6 +134,19 @@ def _move_in(staging: Path, destination: Path, outdated: set[str], backup: Path)
                 folder.rmdir()
 
 
+def _carry_over_card(old_path: Path, new_path: Path, is_unedited: bool) -> bool:
+    """Add to the new card what people added to the old one. Return whether the old one may then go."""
+    try:
+        old, new = Card.load(old_path), Card.load(new_path)
+    except AmbiNLIError:
+        return False
+    if old.ours and new.ours:
+        new.keeping_additions_to(old).save(new_path)
+        return True
+    # A README that never was a card of ours may be about something else.
+    return is_unedited
+
+
 def _refuse_foreign(destination: Path, names: set[str]) -> None:
     if names:
         raise AmbiNLIError(
@@ -149,7 +165,7 @@ def _claimed(folder: Path, claims: Sequence[str]) -> set[str]:
     return {name for name in _names_in(folder) if any(fnmatch(name, c) for c in claims)}
 
 
-def _our_files(folder: Path) -> dict[str, str | None]:
+def our_files(folder: Path) -> dict[str, str | None]:
     try:
         files = dict(json.loads((folder / MANIFEST_NAME).read_text())["files"])
     except (OSError, ValueError, KeyError, TypeError):

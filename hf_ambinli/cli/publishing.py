@@ -1,0 +1,43 @@
+"""What `--push-to-hub` and its companions do around a command."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from typer import Context
+
+from ..core.errors import AmbiNLIError
+from .output import say
+
+if TYPE_CHECKING:
+    from ..hub.destination import Destination
+
+_HUB_OPTIONS = ("private", "revision", "token", "create_pr")
+
+
+@contextmanager
+def publishing(context: Context, out: Path, repo_type: str = "model") -> Iterator[None]:
+    """With `--push-to-hub`: check the token and the permission now, and push `out` if the block ends well."""
+    if (repo_id := context.params.get("push_to_hub")) is None:
+        if given := next((name for name in (*_HUB_OPTIONS, "push_report") if context.params.get(name)), None):
+            raise AmbiNLIError(f"--{given.replace('_', '-')} is for a push. Add --push-to-hub REPO, or leave it out.")
+        yield
+        return
+    destination = destination_of(context, repo_id, repo_type).opened()
+    yield
+    push_and_tell(context, out, destination)
+
+
+def destination_of(context: Context, repo_id: str, repo_type: str) -> "Destination":
+    from ..hub.destination import Destination
+
+    options = {name: context.params[name] for name in _HUB_OPTIONS if context.params.get(name)}
+    return Destination.of(repo_id, repo_type, options)
+
+
+def push_and_tell(context: Context, path: Path, destination: "Destination") -> None:
+    from ..workflows.push import push
+
+    commit = push(path, destination, with_report=bool(context.params.get("push_report")))
+    say(f"Opened {commit.pr_url}" if commit.pr_url else f"Pushed to {commit.repo_url}")

@@ -1,0 +1,104 @@
+"""Which files of a model's folder are published, and what is taken out of them first."""
+
+import json
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import AmbiNLIError, first_line, warn
+from .evidence import PICTURE_NAME, REPORT_NAME, RESULTS_NAME, without_paths
+from .merging import Card, as_list
+from .names import hub_id
+from .saving import MANIFEST_NAME, MODEL_FILES, our_files
+
+# Every name that loading a model, an adapter or a tokenizer looks for.
+LOADED_FILES = (
+    *MODEL_FILES,
+    *("pytorch_model*.bin", "pytorch_model.bin.index.json", "generation_config.json"),
+    *("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"),
+    *("vocab.txt", "vocab.json", "entity_vocab.json", "merges.txt", "dict.txt", "bpe.codes", "chat_template.jinja"),
+    *("tokenizer.model", "spiece.model", "spm.model", "sentencepiece.model", "sentencepiece.bpe.model"),
+)
+EVIDENCE_FILES = (RESULTS_NAME, PICTURE_NAME, REPORT_NAME)
+_PRIVATE_KEY = re.compile(r"(use_auth_|hub_)?token|cache_dir|_?name_or_path|best_model_checkpoint")
+
+
+def names_in(folder: Path) -> list[str]:
+    """The files in a folder and below it, but for hidden ones."""
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts))
+
+
+def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
+    patterns = list(patterns)
+    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
+
+
+def model_files(folder: Path, card: Card | None) -> list[str]:
+    """What loads the model, and what its card shows. Anything else in the folder may be someone's data."""
+    config = read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
+    folders = ["", *(f"{name}/" for name in member_folders(config))]
+    names = names_in(folder)
+    picked = matching(names, (place + name for place in folders for name in (*LOADED_FILES, "LICENSE*", "NOTICE*")))
+    if "auto_map" in config:
+        written = our_files(folder) if (folder / MANIFEST_NAME).is_file() else names
+        picked += [name for name in written if name.endswith(".py") and name[: name.rfind("/") + 1] in folders]
+    linked = set(re.findall(r'(?:\]\(|src=")(?:\./)?([^)"\s]+)', str(card or "")))
+    return picked + matching(linked.intersection(names), (RESULTS_NAME, "*.png", "*.jpg", "*.jpeg", "*.gif", "*.svg"))
+
+
+def member_folders(config: dict[str, Any]) -> list[str]:
+    return [member["folder"] for member in (config.get("ambinli") or {}).get("members", ())]
+
+
+def public_content(path: Path, card: Card | None) -> Path | bytes:
+    """The file, or its content without local paths and tokens."""
+    if not (path.name.endswith("config.json") or path.name in (RESULTS_NAME, "trainer_state.json")):
+        return path
+    content = read_json(path)
+    if path.name == RESULTS_NAME:
+        # The card was written where the paths were typed, so it knows which names are on the Hub.
+        metadata = card.metadata if card else {}
+        public = without_paths(content, [*as_list(metadata.get("base_model")), *as_list(metadata.get("datasets"))])
+    else:
+        public = _without_private_entries(content)
+    if (base := public.get("base_model_name_or_path")) and not hub_id(base):
+        warn(
+            f"The adapter's base model is the local folder {base}, so it is pushed without naming one. To load it by "
+            "its id alone, train from a model on the Hub, or merge the adapter first."
+        )
+        public["base_model_name_or_path"] = None
+    return path if public == content else _as_json(public)
+
+
+def clean_configs(folder: Path) -> None:
+    """Tokenizers and configs save some of the arguments that they were loaded with."""
+    for path in folder.glob("*config.json"):
+        if (public := _without_private_entries(content := read_json(path))) != content:
+            path.write_bytes(_as_json(public))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (ValueError, TypeError) as error:
+        raise AmbiNLIError(f"{path} is damaged ({first_line(error)}). Save it again.") from None
+
+
+def _without_private_entries(config: dict[str, Any]) -> dict[str, Any]:
+    def is_private(key: str, value: Any) -> bool:
+        is_file = key.endswith(("_file", "_dir"))
+        return isinstance(value, str) and bool(is_file or _PRIVATE_KEY.fullmatch(key))
+
+    return {
+        # Below `label2id`, the keys are the user's classes.
+        key: _without_private_entries(value) if key.endswith("_config") and isinstance(value, dict) else value
+        for key, value in config.items()
+        if not is_private(key, value)
+    }
+
+
+def _as_json(content: Any) -> bytes:
+    return (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode()

@@ -31,9 +31,12 @@ def print_before_and_after(results: "Results", as_json: bool) -> None:
         )
         print(f"\nFitted {method} on {fit['n']:,} rows of {fit['data']}, by {fit['objective']}.")
     for data, baseline in results.baselines.items():
-        columns = [row["metrics"] for row in (*_rows_of(results, data), baseline)]
-        lines = ([name, *(_cell(metrics, name) for metrics in columns)] for name in columns[0])
-        _print_table(baseline, ["metric", "before", "after", "uniform"], lines)
+        before, after = _rows_of(results, data)
+        lines = (
+            [name, *(_cell(row["metrics"], name) for row in (before, after, baseline)), _change_cell(change)]
+            for name, change in after["comparison"]["metrics"].items()
+        )
+        _print_table(baseline, ["metric", "before", "after", "uniform", "change (95% interval)"], lines)
 
 
 def print_comparison(results: "Results", as_json: bool) -> None:
@@ -77,6 +80,10 @@ def _row_label(row: Mapping[str, Any]) -> str:
 
 def _cell(metrics: Mapping[str, float], name: str) -> str:
     return f"{metrics[name]:.4f}" if name in metrics else "-"
+
+
+def _change_cell(change: Mapping[str, float]) -> str:
+    return "{difference:+z.4f} ({low:+z.4f} to {high:+z.4f})".format_map(change) if any(change.values()) else "none"
 
 
 def _print_table(baseline: Mapping[str, Any], headers: Sequence[str], lines: Iterable[Sequence[str]]) -> None:

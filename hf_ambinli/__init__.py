@@ -1,6 +1,6 @@
 """Classifiers that know when people disagree.
 
-The names below and those of `hf_ambinli.scoring` are the public interface. Everything else is private.
+The names below and those of `hf_ambinli.scoring` and `hf_ambinli.report` are public. Everything else is private.
 """
 
 from importlib import import_module
@@ -15,14 +15,17 @@ __all__ = [
     "AmbiNLIWarning",
     "Calibration",
     "DataCollatorForSoftLabels",
+    "EnsemblePipeline",
     "SoftLabelTrainer",
     "TemperatureScaler",
     "build_ambinli",
+    "combine_predictions",
     "compute_metrics",
     "fit_calibration",
     "load_annotations",
     "metric_path",
     "predict_logits",
+    "push_dataset",
     "score",
     "smooth_labels",
     "unli_to_distribution",
@@ -32,14 +35,17 @@ __all__ = [
 _MODULE_OF = {
     "Calibration": ".calibration.fit",
     "DataCollatorForSoftLabels": ".training.collator",
+    "EnsemblePipeline": ".ensemble.pipeline",
     "SoftLabelTrainer": ".training.trainer",
     "TemperatureScaler": ".calibration.scaler",
     "build_ambinli": ".data.ambinli",
+    "combine_predictions": ".core.combining",
     "compute_metrics": ".scoring",
     "fit_calibration": ".calibration.fit",
     "load_annotations": ".data.load",
     "metric_path": ".scoring",
     "predict_logits": ".inference",
+    "push_dataset": ".hub.datasets",
     "score": ".scoring",
     "smooth_labels": ".targets",
     "unli_to_distribution": ".targets",
@@ -48,8 +54,11 @@ _MODULE_OF = {
 if TYPE_CHECKING:
     from .calibration.fit import Calibration, fit_calibration
     from .calibration.scaler import TemperatureScaler
+    from .core.combining import combine_predictions
     from .data.ambinli import build_ambinli
     from .data.load import load_annotations
+    from .ensemble.pipeline import EnsemblePipeline
+    from .hub.datasets import push_dataset
     from .inference import predict_logits
     from .scoring import compute_metrics, metric_path, score
     from .targets import smooth_labels, unli_to_distribution
@@ -58,11 +67,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "scoring":
-            return import_module(".scoring", __name__)
+        if name in ("report", "scoring"):
+            return import_module(f".{name}", __name__)
         if name in _MODULE_OF:
             return getattr(import_module(_MODULE_OF[name], __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__", "scoring"]
+        return [*__all__, "__version__", "report", "scoring"]

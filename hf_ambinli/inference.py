@@ -1,52 +1,58 @@
-"""A model and a dataset to logits."""
+"""A model and a dataset to logits, with progress, on one process or several."""
 
+import hashlib
+import math
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import PreTrainedTokenizerBase
+from accelerate.utils import gather_object
+from datasets import Dataset
+from transformers import Pipeline, PreTrainedTokenizerBase
 from transformers.utils.logging import tqdm
 
-from .core.arrays import Floats
-from .core.batching import batch_indices, check_vocabulary, encode, length_limit, settings_kept, stack
-from .core.errors import AmbiNLIError, warn
-from .core.models import (
-    check_single_label,
-    forward_options,
-    model_name,
-    ready_to_predict,
-)
+from .core.arrays import Floats, floored_log
+from .core.batching import Encoding
+from .core.ensemble_model import EnsembleModel
+from .core.errors import AmbiNLIError, check_choice
+from .core.members import Member
+from .core.models import check_single_label, pick_device
+from .core.runner import LocalRunner
 from .data.load import load_texts, load_texts_as_annotated
 from .data.reading.sources import Source, is_path, source_name
-from .data.rows import text_rows
-from .loading import find_tokenizer, load_model
+from .data.table import encode, first_rows, group_rows
+from .loading import find_tokenizer, load_model_or_ensemble
+from .processes import is_main_process, process_state
 
-# A CPU is fastest while a batch's activations fit its cache; an accelerator needs far more to be busy.
-_CPU_TOKEN_BUDGET = 1024
-_ACCELERATOR_TOKEN_BUDGET = 16_384
+_ROWS_AT_ONCE = 16_384
 
 
 def predict_logits(
-    model: torch.nn.Module | str | os.PathLike[str],
+    model: torch.nn.Module | Pipeline | str | os.PathLike[str],
     dataset: Source,
     *,
     processing_class: PreTrainedTokenizerBase | None = None,
     max_length: int | None = None,
     device: str | torch.device | None = None,
+    half_precision: str | None = None,
 ) -> Floats:
     """Run a classifier over a dataset. The model is left as it was.
 
+    Under `accelerate launch` every process must make this call. Each runs a part of the rows and gets all logits.
+
     Args:
-        model: A text classifier, a `TemperatureScaler`, or the folder or Hub id of one.
+        model: A text classifier, a `TemperatureScaler`, a pipeline, or the folder or Hub id of one. An ensemble
+            gives the logarithms of its probabilities.
         dataset: What `load_annotations` takes, with or without labels, or a list of texts or of pairs. A labelled
             file gives the rows that `load_annotations` keeps; anything else gives all of its rows.
         processing_class: The tokenizer. By default, the one saved with the model.
         max_length: Longer rows are cut, with a warning that counts them. By default, the model's limit.
         device: By default, a GPU where there is one.
+        half_precision: `bfloat16` or `float16`: faster on most hardware, but it moves the probabilities.
 
     Returns:
         `(N, K)` logits, in the order of the rows and in the model's order of classes.
@@ -55,64 +61,106 @@ def predict_logits(
         >>> predict_logits("cross-encoder/nli-MiniLM2-L6-H768", [("She ran.", "She was late.")]).shape
         (1, 3)
     """
-    rows = text_rows(load_texts_as_annotated(dataset) if is_path(dataset) else load_texts(dataset))
+    feeding = Feeding.checked(max_length, device, half_precision)
+    texts = load_texts_as_annotated(dataset) if is_path(dataset) else load_texts(dataset)
     source = None
+    tokenizer: Any = processing_class
     if isinstance(model, str | os.PathLike):
-        source, model = model, load_model(model)
+        source, model = model, load_model_or_ensemble(model)
+    elif isinstance(model, Pipeline):
+        model, tokenizer = model.model, tokenizer or model.tokenizer
+    if isinstance(model, EnsembleModel):
+        if processing_class is not None:
+            raise AmbiNLIError("Each member of an ensemble has its own tokenizer. Leave processing_class out.")
+        return floored_log(feeding.run_ensemble(model, texts, source_name(dataset)))
     check_single_label(model)
-    tokenizer = find_tokenizer(model, source) if processing_class is None else processing_class
-    return Runner(tokenizer, max_length, device).run(model, rows, source_name(dataset))
+    runner = feeding.runner(find_tokenizer(model, source) if tokenizer is None else tokenizer)
+    return runner.run_dataset(model, texts, source_name(dataset))
 
 
 @dataclass(frozen=True)
-class Runner:
-    """How to feed a model."""
+class Runner(LocalRunner):
+    """Shows its progress, and shares the rows with the other processes of `accelerate launch`."""
 
-    tokenizer: PreTrainedTokenizerBase
-    max_length: int | None = None
-    device: str | torch.device | None = None
+    is_quiet: bool = False
 
-    def run(self, model: Any, rows: Sequence[tuple[str, ...]], data_name: str) -> Floats:
-        """The model's `logits` for each text or pair. Rows that repeat are run once."""
-        position_of = {texts: position for position, texts in enumerate(dict.fromkeys(rows))}
-        positions = np.array([position_of[texts] for texts in rows])
-        limit = length_limit(model, self.tokenizer, self.max_length)
-        with settings_kept(self.tokenizer):
-            encodings, truncated = encode(self.tokenizer, list(position_of), limit)
-        check_vocabulary(model, encodings)
-        if count := int(np.array(truncated)[positions].sum()):
-            warn(f"Truncated {count:,} of the {len(rows):,} texts of {data_name} to {limit} tokens.")
+    def run_dataset(self, model: Any, dataset: Dataset, data_name: str, *, swap_pair: bool = False) -> Floats:
+        """As `run`, but the texts stay in Arrow, and only some thousands of them are ever tokenised at once."""
+        columns = [dataset.with_format("arrow")[name] for name in ("text", "text_pair") if name in dataset.features]
+        columns = columns[::-1] if swap_pair else columns
+        groups = group_rows(*(encode(column)[0] for column in columns))
+        firsts = first_rows(groups)
+        is_long = len(firsts) > _ROWS_AT_ONCE
+        runner, parts = replace(self, is_quiet=is_long), []
+        with progress_bar(data_name, len(firsts), " rows", hidden=not is_long) as progress:
+            for chunk in np.array_split(firsts, math.ceil(len(firsts) / _ROWS_AT_ONCE)):
+                # Sliced first, since `take` would join all of a column's pieces.
+                span, offsets = slice(chunk[0], chunk[-1] + 1), chunk - chunk[0]
+                rows = list(zip(*(column[span].take(offsets).to_pylist() for column in columns), strict=True))
+                parts.append(runner.run_and_flag(model, rows, data_name, {}))
+                progress.update(len(chunk))
+        logits, truncated = (np.concatenate(each)[groups] for each in zip(*parts, strict=True))
+        self.report_truncation(model, int(truncated.sum()), len(groups), data_name)
+        return np.asarray(logits)
 
-        batches, outputs = [], []
+    def run_encoded(self, model: Any, encodings: Sequence[Encoding], data_name: str) -> np.ndarray:
+        if (state := process_state(self.device)) is None:
+            return self._run_with_progress(model, encodings, data_name)
+        local = replace(self, device=self.device or state.device)
+        digest = hashlib.sha256(b"|".join(encoding["input_ids"].tobytes() for encoding in encodings)).hexdigest()
+        if len(set(gather_object([digest]))) > 1:
+            # The caller has split the rows already.
+            return local._run_with_progress(model, encodings, data_name)
+        # Dealt out by length, so that all finish together.
+        order = np.argsort([len(encoding["input_ids"]) for encoding in encodings], kind="stable")
+        hands = [order[index :: state.num_processes] for index in range(state.num_processes)]
+        own = [encodings[index] for index in hands[state.process_index]]
+        parts = gather_object([local._run_with_progress(model, own, data_name)] if own else [])
+        return np.concatenate(parts)[np.argsort(np.concatenate(hands))]
+
+    def _run_with_progress(self, model: Any, encodings: Sequence[Encoding], data_name: str) -> np.ndarray:
         # Counted in tokens, since rows would make the long ones at the start look like the pace of the whole.
         total = sum(len(encoding["input_ids"]) for encoding in encodings)
-        with ready_to_predict(model, self.device) as ready, _progress(data_name, total) as progress:
-            budget = _CPU_TOKEN_BUDGET if ready.device.type == "cpu" else _ACCELERATOR_TOKEN_BUDGET
-            options = forward_options(ready)
-            for batch in list(batch_indices(encodings, budget, self.tokenizer.eos_token_id)):
-                inputs = stack([encodings[index] for index in batch], ready.device)
-                outputs.append(_checked(ready(**inputs, **options), model, data_name))
-                batches.append(batch)
-                progress.update(inputs["input_ids"].numel())
-        return np.concatenate(outputs)[np.argsort(np.concatenate(batches))[positions]].astype(np.float64)
+        with progress_bar(data_name, total, " tokens", hidden=self.is_quiet) as progress:
+            return self.run_batches(model, encodings, data_name, progress.update)
 
 
-def _checked(output: Any, model: Any, data_name: str) -> np.ndarray:
-    logits = output.get("logits")
-    if logits is None or logits.ndim != 2:
-        raise AmbiNLIError(
-            f"A {type(model).__name__} does not give one row of logits a text. "
-            "Load it with AutoModelForSequenceClassification."
-        )
-    if not logits.isfinite().all():
-        raise AmbiNLIError(
-            f"{model_name(model)} gave NaN or infinite logits on {data_name}. Check its weights, and use float32."
-        )
-    return np.asarray(logits.float().cpu().numpy())
+@dataclass(frozen=True)
+class Feeding:
+    """The user's choices of how to run any model."""
+
+    max_length: int | None = None
+    device: torch.device | None = None
+    half_precision: torch.dtype | None = None
+
+    @classmethod
+    def checked(
+        cls, max_length: int | None, device: str | torch.device | None, half_precision: str | None = None
+    ) -> "Feeding":
+        if half_precision is not None:
+            check_choice("half precision", half_precision, ("bfloat16", "float16"))
+        dtype = None if half_precision is None else getattr(torch, half_precision)
+        # First, since it gives each process its own GPU.
+        process_state(device)
+        return cls(max_length, None if device is None else pick_device(device), dtype)
+
+    def on(self, device: torch.device) -> "Feeding":
+        return replace(self, device=device)
+
+    def runner(self, tokenizer: PreTrainedTokenizerBase) -> Runner:
+        return Runner(tokenizer, self.max_length, self.device, half_precision=self.half_precision)
+
+    def run_ensemble(self, ensemble: EnsembleModel, dataset: Dataset, data_name: str) -> Floats:
+        def run(member: Member) -> Floats:
+            runner = self.runner(member.tokenizer)
+            return runner.run_dataset(member.model, dataset, data_name, swap_pair=member.swap_pair)
+
+        return ensemble.manifest.rule.combine(ensemble.member_probabilities(run))
 
 
-def _progress(data_name: str, total: int) -> Any:
+def progress_bar(data_name: str, total: int, unit: str, *, hidden: bool = False) -> Any:
     # A log file keeps every redraw.
     interval = 0.2 if sys.stderr.isatty() else 15
     label = data_name.rpartition(os.sep)[2] or data_name
-    return tqdm(desc=label, total=total, unit=" tokens", unit_scale=True, mininterval=interval, maxinterval=60)
+    options = {"disable": True} if hidden or not is_main_process() else {}
+    return tqdm(desc=label, total=total, unit=unit, unit_scale=True, mininterval=interval, maxinterval=60, **options)

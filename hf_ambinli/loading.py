@@ -7,9 +7,12 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from transformers.utils import find_adapter_config_file
 
+from .core.checkpoints import knows_words, load_weights
+from .core.ensemble_format import MODEL_TYPE
+from .core.ensemble_model import EnsembleModel, read_config
 from .core.errors import AmbiNLIError, first_line, listed
 from .core.models import check_single_label, model_name, quiet_transformers
 
@@ -31,13 +34,19 @@ def load_model(name_or_path: str | os.PathLike[str], **kwargs: Any) -> Any:
     name = os.fspath(name_or_path)
     if Path(name).is_file():
         raise AmbiNLIError(f"{name} is a file, not a model. Give a model's folder or its id on the Hub.")
+    if is_ensemble(name, **kwargs):
+        raise AmbiNLIError(
+            f"{name} is an ensemble, and this needs one model, with one last layer and one tokenizer. Give its "
+            f"members, such as {name}/member-1, to `hf-ambinli ensemble --fit`, or in Python use "
+            "EnsemblePipeline.from_pretrained, whose fit calibrates it."
+        )
     if "quantization_config" not in kwargs:
         kwargs.setdefault("dtype", torch.float32)
     try:
         with quiet_transformers():
             options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs and key != "trust_remote_code"}
             is_adapter = _is_adapter(name, options)
-            model, missing = _load_adapter(name, options, **kwargs) if is_adapter else _load_weights(name, **kwargs)
+            model, missing = _load_adapter(name, options, **kwargs) if is_adapter else load_weights(name, **kwargs)
     except _LOADING_ERRORS as error:
         raise AmbiNLIError(
             f"The model {name} could not be loaded. Give a folder that holds a text classifier, or the id of one on "
@@ -56,6 +65,20 @@ def load_model(name_or_path: str | os.PathLike[str], **kwargs: Any) -> Any:
     return model
 
 
+def load_model_or_ensemble(name_or_path: str | os.PathLike[str]) -> Any:
+    name = os.fspath(name_or_path)
+    return EnsembleModel.from_pretrained(name) if is_ensemble(name) else load_model(name)
+
+
+def is_ensemble(name: str, **kwargs: Any) -> bool:
+    options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs and key != "trust_remote_code"}
+    try:
+        return not Path(name).is_file() and read_config(name, **options).get("model_type") == MODEL_TYPE
+    except AmbiNLIError:
+        # An adapter has no config, and loading says what else may be wrong.
+        return False
+
+
 def find_tokenizer(model: Any, source: str | os.PathLike[str] | None = None, **kwargs: Any) -> PreTrainedTokenizerBase:
     """The tokenizer that the model carries, else the one saved at `source`, beside it or beside its adapter's base."""
     if (tokenizer := getattr(model, "processing_class", None)) is not None:
@@ -69,22 +92,12 @@ def find_tokenizer(model: Any, source: str | os.PathLike[str] | None = None, **k
         except _LOADING_ERRORS as error:
             cause = cause or f"\ntransformers said: {first_line(error)}"
             continue
-        # From a config alone, transformers builds a tokenizer that knows no words, and says nothing.
-        if (
-            len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys() - set(tokenizer.all_special_tokens))
-            > 1
-        ):
+        if knows_words(tokenizer):
             return tokenizer
     raise AmbiNLIError(
         f"There is no tokenizer for {source or model_name(model)}. Save one beside it, or in Python pass "
         f"processing_class=.{cause}"
     )
-
-
-def _load_weights(name: str, **kwargs: Any) -> tuple[Any, set[str]]:
-    """The model, and the names of the weights that the checkpoint did not give it."""
-    model, report = AutoModelForSequenceClassification.from_pretrained(name, output_loading_info=True, **kwargs)
-    return model, {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
 
 
 def _is_adapter(name: str, options: dict[str, Any]) -> bool:
@@ -104,7 +117,7 @@ def _load_adapter(name: str, options: dict[str, Any], **kwargs: Any) -> tuple[An
     heads = [weight for key, weight in saved.items() if _HEAD_WEIGHT.fullmatch(key)]
     if heads and "id2label" not in kwargs:
         kwargs = {"num_labels": len(heads[-1]), "ignore_mismatched_sizes": True} | kwargs
-    base, missing = _load_weights(
+    base, missing = load_weights(
         str(config.base_model_name_or_path), **kwargs | {"revision": config.revision, "subfolder": ""}
     )
     return PeftModel.from_pretrained(base, name, **options), missing - saved.keys()

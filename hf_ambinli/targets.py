@@ -37,6 +37,9 @@ class Targets:
         """The shares, with a hard label as the one-vote case."""
         return one_hot(self.majority, self.num_classes) if self.shares is None else self.shares
 
+    def take(self, rows: Indices | slice) -> "Targets":
+        return Targets(self.majority[rows], None if self.shares is None else self.shares[rows], self.num_classes)
+
 
 def as_targets(references: ArrayLike, shape: tuple[int, ...], majority_labels: ArrayLike = None) -> Targets:
     """Check class indices, distributions or vote counts against predictions of the given `(N, K)` shape."""

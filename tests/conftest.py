@@ -42,6 +42,13 @@ def model_dir(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def member_dirs(tmp_path_factory):
+    from .ensembles import save_members
+
+    return save_members(tmp_path_factory.mktemp("members"))
+
+
+@pytest.fixture(scope="session")
 def votes_file(tmp_path_factory):
     """Sixty pairs with votes that the model of `model_dir` predicts, but overconfidently."""
     from .tiny import make_model, rows_voted_like, write_jsonl

@@ -47,8 +47,8 @@ class Correction:
 
     weight: Floats
     bias: Floats
-    # Each row's loss while it was held out; None with too few rows to hold any out.
-    held_out_losses: Floats | None
+    # Each row's corrected logits while it was held out; None with too few rows to hold any out.
+    held_out_logits: Floats | None
     beats_temperature: bool
 
 
@@ -72,14 +72,14 @@ def fit_correction(
         basis = _principal_axes(centred)
         problem = _Problem(scaled, shares, loss, shared=np.hstack([centred @ basis, constant]), own=None)
 
-    penalty, held_out_losses, beats_temperature = _choose_penalty(problem, seed)
+    penalty, held_out_logits, beats_temperature = _choose_penalty(problem, seed)
     parameters, converged = problem.solve(penalty, start=None, tolerance=1e-9)
     if not converged:
         warn(f"The fit had not settled after {_MAX_ITERATIONS} steps. Use the cross_entropy objective, or more rows.")
 
     weight = np.diag(parameters[-1] / unit) if diagonal else (basis @ parameters[: basis.shape[1]]).T
     bias = parameters[problem.shared.shape[1] - 1] - weight @ mean if with_bias else np.zeros(len(weight))
-    return Correction(weight, bias, held_out_losses, beats_temperature)
+    return Correction(weight, bias, held_out_logits, beats_temperature)
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,9 @@ class _Problem:
         own = None if self.own is None else self.own[rows]
         return replace(self, scaled=self.scaled[rows], shares=self.shares[rows], shared=self.shared[rows], own=own)
 
-    def evaluate(self, parameters: Floats) -> tuple[Floats, Floats]:
+    def logits(self, parameters: Floats) -> Floats:
         logits = self.scaled + self.shared @ parameters[: self.shared.shape[1]]
-        return self.loss(logits if self.own is None else logits + self.own * parameters[-1], self.shares)
+        return logits if self.own is None else logits + self.own * parameters[-1]
 
     def solve(self, penalty: float, start: Floats | None, tolerance: float) -> tuple[Floats, bool]:
         energy = np.repeat(np.square(self.shared).sum(axis=0)[:, None], self.scaled.shape[1], axis=1)
@@ -109,7 +109,7 @@ class _Problem:
 
         def objective(point: Floats) -> tuple[float, Floats]:
             parameters = point.reshape(units.shape) * units
-            losses, slopes = self.evaluate(parameters)
+            losses, slopes = self.loss(self.logits(parameters), self.shares)
             gradient = self.shared.T @ slopes
             if self.own is not None:
                 gradient = np.vstack([gradient, (self.own * slopes).sum(axis=0)])
@@ -136,26 +136,28 @@ def _principal_axes(centred: Floats) -> Floats:
 
 
 def _choose_penalty(problem: _Problem, seed: int) -> tuple[float, Floats | None, bool]:
-    """The penalty, each row's held-out loss under it, and whether that is clearly below temperature scaling's."""
+    """The penalty, each row's held-out logits under it, and whether they clearly beat temperature scaling."""
     num_rows = len(problem.scaled)
     if num_rows < _FOLDS * _MIN_ROWS_A_FOLD:
         return _PENALTIES[0], None, False
     fold_of = np.random.default_rng(seed).permutation(num_rows) % _FOLDS
     solutions: list[Floats | None] = [None] * _FOLDS
     path: list[Floats] = []
+    kept: dict[int, Floats] = {}
     best = 0
     for penalty in _PENALTIES:
-        losses = np.empty(num_rows)
+        logits = np.empty_like(problem.scaled)
         for fold, start in enumerate(solutions):
             held_out = fold_of == fold
             solutions[fold] = parameters = problem.take(~held_out).solve(penalty, start, tolerance=1e-4)[0]
-            losses[held_out] = problem.take(held_out).evaluate(parameters)[0]
-        path.append(losses)
-        if losses.mean() < path[best].mean():
+            logits[held_out] = problem.take(held_out).logits(parameters)
+        path.append(losses := problem.loss(logits, problem.shares)[0])
+        if not kept or losses.mean() < path[best].mean():
             best = len(path) - 1
+            kept = {0: kept.get(0, logits), best: logits}
         elif is_clearly_lower(path[best], losses, standard_errors=2):
             # Overfitting has set in, and weaker penalties only take longer.
             break
     if is_clearly_lower(path[best], problem.loss(problem.scaled, problem.shares)[0], standard_errors=2):
-        return _PENALTIES[best], path[best], True
-    return _PENALTIES[0], path[0], False
+        return _PENALTIES[best], kept[best], True
+    return _PENALTIES[0], kept[0], False

@@ -1,6 +1,6 @@
 """Calibration on arrays, for logits from any source."""
 
-import numpy as np
+from dataclasses import replace
 
 from ..core.arrays import ArrayLike, Floats, as_logits, softmax
 from ..core.errors import AmbiNLIError, check_choice
@@ -12,7 +12,7 @@ class Calibration:
     """A fitted map from logits to calibrated logits. Get one from `fit_calibration`."""
 
     def __init__(self, fit: Fit, num_classes: int) -> None:
-        self._fit = fit
+        self._fit = replace(fit, held_out_logits=None)
         self._num_classes = num_classes
 
     @property
@@ -28,10 +28,7 @@ class Calibration:
                 f"This calibration was fitted on {self._num_classes} classes, but the logits have {values.shape[1]}. "
                 "Pass logits of the model that it was fitted on."
             )
-        scaled = values / self._fit.temperature
-        if self._fit.weight is None or self._fit.bias is None:
-            return scaled
-        return np.asarray(scaled + values @ self._fit.weight.T + self._fit.bias)
+        return self._fit.transform(values)
 
     def predict_proba(self, logits: ArrayLike) -> Floats:
         """Map `(N, K)` logits to calibrated `(N, K)` probabilities."""

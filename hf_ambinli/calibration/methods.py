@@ -8,7 +8,7 @@ from ..core.arrays import Floats, softmax
 from ..core.errors import warn
 from ..scoring.formulas import calibration_error, top_class
 from ..targets import Targets
-from .affine import Correction, cross_entropy_loss, fit_correction, is_clearly_lower, jsd_loss
+from .affine import Correction, Loss, cross_entropy_loss, fit_correction, is_clearly_lower, jsd_loss
 from .temperature import TemperatureFit, fit_temperature
 
 LOGIT_METHODS = ("temperature", "vector", "matrix")
@@ -18,12 +18,19 @@ OBJECTIVES = ("cross_entropy", "nll", "ece", "jsd")
 
 @dataclass(frozen=True)
 class Fit:
-    """Gives `logits / temperature + inputs @ weight.T + bias`. The inputs are logits, or for `head` features."""
-
     method: str
     temperature: float
     weight: Floats | None = None
     bias: Floats | None = None
+    # The fit data's calibrated logits, each row's from a fit without it. None where nothing was held out.
+    held_out_logits: Floats | None = None
+
+    def transform(self, logits: Floats, features: Floats | None = None) -> Floats:
+        scaled = logits / self.temperature
+        if self.weight is None or self.bias is None:
+            return scaled
+        inputs = features if self.method == "head" and features is not None else logits
+        return np.asarray(scaled + inputs @ self.weight.T + self.bias)
 
 
 def fit_method(
@@ -51,7 +58,7 @@ def fit_method(
         for name, values in inputs.items()
         if method in (name, "auto")
     }
-    if method == "auto" and (method := _simplest_good_method(corrections)) == "temperature":
+    if method == "auto" and (method := _simplest_good_method(corrections, loss, shares)) == "temperature":
         return fit_method(logits, targets, method, objective)
 
     correction = corrections[method]
@@ -64,15 +71,15 @@ def fit_method(
         return Fit(method, base.temperature * scale, correction.weight / scale, correction.bias / scale)
     # A correction that helps has made up for whatever held the temperature at a bound.
     temperature = base.temperature if correction.beats_temperature else _reported(base)
-    return Fit(method, temperature, correction.weight, correction.bias)
+    return Fit(method, temperature, correction.weight, correction.bias, correction.held_out_logits)
 
 
-def _simplest_good_method(corrections: dict[str, Correction]) -> str:
+def _simplest_good_method(corrections: dict[str, Correction], loss: Loss, shares: Floats) -> str:
     """Of the methods that beat temperature scaling, the first that is within a standard error of the best."""
     losses = {
-        name: correction.held_out_losses
+        name: loss(correction.held_out_logits, shares)[0]
         for name, correction in corrections.items()
-        if correction.beats_temperature and correction.held_out_losses is not None
+        if correction.beats_temperature and correction.held_out_logits is not None
     }
     if not losses:
         return "temperature"

@@ -3,17 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from ..core.arrays import Floats
 from ..core.errors import check_choice
+from ..core.runner import Outputs
 from ..data.alignment import Alignment
+from ..data.rows import text_rows
 from ..inference import Runner
 from ..targets import Targets
 from .folding import FoldableModel, Tap
 from .head import Head
-from .methods import FEATURE_METHODS, LOGIT_METHODS, OBJECTIVES, fit_method
+from .methods import FEATURE_METHODS, LOGIT_METHODS, OBJECTIVES, Fit, fit_method
 from .record import Record
+
+
+@dataclass(frozen=True)
+class ScoredFit:
+    head: Head
+    record: Record
+    # Calibrated logits of the fit data, as near as can be to those of rows that the fit has not seen.
+    held_out_logits: Floats
+    # For each evaluation set: the logits of the model as it was given, and the calibrated ones.
+    before_and_after: list[tuple[Floats, Floats]]
 
 
 @dataclass(frozen=True)
@@ -41,20 +54,54 @@ class Fitter:
         return self.fit_outputs(foldable, outputs, alignment.targets)
 
     def fit_outputs(self, foldable: FoldableModel, outputs: Floats, targets: Targets) -> tuple[Head, Record]:
-        uncalibrated = foldable.uncalibrated_head
-        logits, features = outputs[:, : targets.num_classes], outputs[:, targets.num_classes :]
-        fit = fit_method(
+        return self._as_layer(foldable, self._fit(foldable, outputs, targets), len(outputs))
+
+    def fit_and_score(
+        self,
+        foldable: FoldableModel,
+        runner: Runner,
+        fit_data: Alignment,
+        evaluations: Sequence[Alignment] = (),
+        *,
+        swap_pair: bool = False,
+    ) -> ScoredFit:
+        """Fit, and give the logits of further data. A row that several datasets share is run once."""
+        num_classes = len(fit_data.classes)
+        known: Outputs = {}
+
+        def run(data: Alignment) -> list[Floats]:
+            rows = [row[::-1] if swap_pair else row for row in text_rows(data.dataset)]
+            with foldable.tapped(foldable.head, *self.taps(foldable)):
+                outputs = runner.run(foldable.model, rows, data.data_name, known)
+            data.check_order(outputs[:, :num_classes])
+            return np.hsplit(outputs, [num_classes])
+
+        def calibrated(outputs: Floats) -> Floats:
+            return fit.transform(*np.hsplit(outputs, [num_classes]))
+
+        _, outputs = run(fit_data)
+        fit = self._fit(foldable, outputs, fit_data.targets)
+        held_out = calibrated(outputs) if fit.held_out_logits is None else fit.held_out_logits
+        scored = [(before.copy(), calibrated(outputs)) for before, outputs in map(run, evaluations)]
+        return ScoredFit(*self._as_layer(foldable, fit, len(held_out)), held_out, scored)
+
+    def _fit(self, foldable: FoldableModel, outputs: Floats, targets: Targets) -> Fit:
+        logits, features = np.hsplit(outputs, [targets.num_classes])
+        return fit_method(
             logits,
             targets,
             self.method,
             self.objective,
             features=features if features.size else None,
             # GPT-2 and Llama have no bias in their last layer, and would drop one on loading.
-            with_bias=uncalibrated.bias is not None,
+            with_bias=foldable.uncalibrated_head.bias is not None,
             seed=self.seed,
         )
+
+    def _as_layer(self, foldable: FoldableModel, fit: Fit, num_rows: int) -> tuple[Head, Record]:
+        uncalibrated = foldable.uncalibrated_head
         if fit.method == "temperature":
-            record = Record(fit.method, fit.temperature, self.objective, len(logits))
+            record = Record(fit.method, fit.temperature, self.objective, num_rows)
         else:
-            record = Record(fit.method, None, self.objective, len(logits), uncalibrated)
+            record = Record(fit.method, None, self.objective, num_rows, uncalibrated)
         return uncalibrated.calibrated_by(fit), record

@@ -9,7 +9,11 @@ from typing import Any
 
 from ..core.errors import AmbiNLIError, AmbiNLIWarning
 from .commands import app
+from .ensembles import ensemble, probe
 from .output import say
+
+app.command()(ensemble)
+app.command()(probe)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -12,6 +12,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from .arrays import check_positive_integer
 from .errors import AmbiNLIError
 
+# One text, or a pair.
+Row: TypeAlias = tuple[str, ...]
 Encoding: TypeAlias = dict[str, np.ndarray]
 
 _ROWS_A_TOKENIZER_CALL = 2048
@@ -37,7 +39,7 @@ def length_limit(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, max
 
 
 def encode(
-    tokenizer: PreTrainedTokenizerBase, rows: Sequence[tuple[str, ...]], limit: int | None
+    tokenizer: PreTrainedTokenizerBase, rows: Sequence[Row], limit: int | None, truncation: bool | str
 ) -> tuple[list[Encoding], list[bool]]:
     """Tokenise texts or pairs, and say of each whether it was cut."""
     encodings: list[Encoding] = [{} for _ in rows]
@@ -54,9 +56,19 @@ def encode(
             for position, index in enumerate(chunk):
                 row = {name: values[position] for name, values in batch.items()}
                 if limit is not None and len(row["input_ids"]) > limit:
-                    row, truncated[index] = dict(tokenizer(*rows[index], truncation=True, max_length=limit)), True
+                    row, truncated[index] = _cut(tokenizer, rows[index], limit, truncation), True
                 encodings[index] = {name: np.array(values, dtype=np.int32) for name, values in row.items()}
     return encodings, truncated
+
+
+def _cut(tokenizer: PreTrainedTokenizerBase, row: Row, limit: int, truncation: bool | str) -> dict[str, list[int]]:
+    try:
+        return dict(tokenizer(*row, truncation=truncation, max_length=limit))
+    except Exception as error:
+        # The tokenizers library raises nothing narrower.
+        raise AmbiNLIError(
+            f"truncation={truncation!r} cannot cut a text to {limit} tokens ({error}). Pass truncation=True."
+        ) from None
 
 
 @contextmanager
@@ -78,8 +90,8 @@ def check_vocabulary(model: PreTrainedModel, encodings: Sequence[Encoding]) -> N
         raise AmbiNLIError(f"The tokenizer gives tokens beyond the model's {size:,}. Use the model's own tokenizer.")
 
 
-def batch_indices(encodings: Sequence[Encoding], token_budget: int, end_token: int | None) -> Iterator[list[int]]:
-    """Yield batches of rows of one length, longest first, so that a lack of memory shows at once.
+def groups_of_one_length(encodings: Sequence[Encoding], end_token: int | None) -> Iterator[list[int]]:
+    """Yield the rows that can share a batch, which are of one length, longest first.
 
     Without padding no work is wasted, and no result can depend on a padding token, side or mask.
     """
@@ -91,9 +103,7 @@ def batch_indices(encodings: Sequence[Encoding], token_budget: int, end_token: i
     for (length, _), indices in sorted(groups.items(), reverse=True):
         if length == 0:
             raise AmbiNLIError("A text is empty, and this model's tokenizer gives it no tokens. Drop the empty rows.")
-        rows_a_batch = max(1, token_budget // length)
-        for start in range(0, len(indices), rows_a_batch):
-            yield indices[start : start + rows_a_batch]
+        yield indices
 
 
 def stack(encodings: Sequence[Encoding], device: torch.device) -> dict[str, torch.Tensor]:

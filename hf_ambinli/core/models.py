@@ -14,7 +14,7 @@ from transformers import (
 from transformers.utils import logging as transformers_logging
 
 from .errors import AmbiNLIError, first_line, listed
-from .kernels import fast_linear_layers
+from .onednn import fast_linear_layers
 
 ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
 
@@ -100,19 +100,22 @@ def without_autocast(model: ModuleT) -> ModuleT:
     return plain
 
 
+def placed(model: Any, device: str | torch.device | None) -> Any:
+    """The model, or a copy: on the given or the best device, and in float32 if that is a CPU."""
+    parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
+    if any(getattr(part, "hf_device_map", None) or getattr(part, "is_quantized", False) for part in parts):
+        return model
+    model = without_autocast(model)
+    target = model.device if device is None and model.device.type != "cpu" else pick_device(device)
+    is_half = any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in model.parameters())
+    dtype = torch.float32 if is_half and target.type == "cpu" else None
+    return copy_sharing_weights(model).to(device=target, dtype=dtype) if dtype or target != model.device else model
+
+
 @contextmanager
 def ready_to_predict(model: Any, device: str | torch.device | None = None) -> Iterator[Any]:
-    """Lend the model, or a copy, in evaluation mode: on the best device, and in float32 if that is a CPU."""
-    parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
-    is_pinned = any(getattr(part, "hf_device_map", None) or getattr(part, "is_quantized", False) for part in parts)
-    if not is_pinned:
-        model = without_autocast(model)
-        target = model.device if device is None and model.device.type != "cpu" else pick_device(device)
-        is_half = any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in model.parameters())
-        dtype = torch.float32 if is_half and target.type == "cpu" else None
-        if dtype or target != model.device:
-            model = copy_sharing_weights(model).to(device=target, dtype=dtype)
-
+    """Lend the model, `placed` and in evaluation mode."""
+    model = placed(model, device)
     modes = {module: module.training for module in model.modules()}
     configs = [module.config.get_text_config() for module in model.modules() if isinstance(module, PreTrainedModel)]
     unpadded = [config for config in configs if getattr(config, "pad_token_id", 0) is None]

@@ -1,7 +1,8 @@
 """Put a dataset's labels in the order of a model's outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from datasets import Dataset
@@ -24,6 +25,14 @@ class Alignment:
     model_name: str
     data_name: str
     dataset: Dataset
+
+    def for_member(self, name: str, classes: Sequence[str], columns: Sequence[int]) -> Self:
+        """The same for another model, whose output `columns[k]` is class k here."""
+        shares = None if self.targets.shares is None else self.targets.shares[:, np.argsort(columns)]
+        targets = Targets(np.array(columns)[self.targets.majority], shares, len(classes))
+        # The advice on a better order is in terms of the positions that the data was matched by.
+        by_position = self.by_position and list(columns) == sorted(columns)
+        return replace(self, targets=targets, classes=classes, by_position=by_position, model_name=name)
 
     def check_order(self, logits: Floats) -> None:
         """Warn where classes went by position and another order would score far better."""

@@ -2,8 +2,8 @@
 
 import csv
 import json
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,18 +29,20 @@ def choose_format(path: Path, file_format: str | None) -> str:
     return _FORMAT_OF_SUFFIX[path.suffix.lower()]
 
 
-def check_scoreboard(classes: Sequence[str], ids: Sequence[str]) -> None:
+def check_scoreboard(classes: Sequence[str], ids: pa.ChunkedArray) -> None:
     if sorted(class_keys(classes)) != sorted(NLI_CLASSES):
         raise AmbiNLIError(
             f"The scoreboard format is for {listed(NLI_CLASSES)}, but the model has {listed(classes)}. "
             "Name its classes with --label-order, or write .jsonl."
         )
-    if repeated := [row_id for row_id, count in Counter(ids).items() if count > 1]:
+    counts = ids.value_counts()
+    if repeated := counts.field("values").filter(counts.field("counts").to_numpy() > 1).to_pylist():
         raise AmbiNLIError(f"A scoreboard holds one row an id, but these repeat: {listed(repeated, 3)}. Write .jsonl.")
 
 
-def write_predictions(predictions: Predictions, path: Path, file_format: str) -> None:
-    _WRITERS[file_format](predictions, path)
+def write_predictions(parts: Iterable[Predictions], path: Path, file_format: str) -> None:
+    """Write one model's predictions, which come some thousands of rows at a time."""
+    _WRITERS[file_format](parts, path)
 
 
 def _records(predictions: Predictions) -> Iterator[dict[str, Any]]:
@@ -54,24 +56,31 @@ def _records(predictions: Predictions) -> Iterator[dict[str, Any]]:
         }
 
 
-def _write_json_lines(predictions: Predictions, path: Path) -> None:
+def _write_json_lines(parts: Iterable[Predictions], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in _records(predictions))
+        for part in parts:
+            file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in _records(part))
 
 
-def _write_parquet(predictions: Predictions, path: Path) -> None:
-    pyarrow.parquet.write_table(pa.Table.from_pylist(list(_records(predictions))), path)
+def _write_parquet(parts: Iterable[Predictions], path: Path) -> None:
+    tables = (pa.Table.from_pylist(list(_records(part))) for part in parts)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
 
 
-def _write_csv(predictions: Predictions, path: Path) -> None:
+def _write_csv(parts: Iterable[Predictions], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(
-            ["id", "label", *(f"{kind}_{name}" for kind in ("prob", "logit") for name in predictions.classes)]
-        )
-        for record in _records(predictions):
-            numbers = [*record["probs"].values(), *record["logits"].values()]
-            writer.writerow([_never_a_formula(record["id"]), _never_a_formula(record["label"]), *numbers])
+        for index, part in enumerate(parts):
+            if index == 0:
+                writer.writerow(
+                    ["id", "label", *(f"{kind}_{name}" for kind in ("prob", "logit") for name in part.classes)]
+                )
+            for record in _records(part):
+                numbers = [*record["probs"].values(), *record["logits"].values()]
+                writer.writerow([_never_a_formula(record["id"]), _never_a_formula(record["label"]), *numbers])
 
 
 def _never_a_formula(text: str) -> str:
@@ -79,17 +88,25 @@ def _never_a_formula(text: str) -> str:
     return f"'{text}" if is_risky else text
 
 
-def _write_scoreboard(predictions: Predictions, path: Path) -> None:
-    keys = class_keys(predictions.classes)
-    rows = predictions.probabilities[:, [keys.index(name) for name in NLI_CLASSES]]
-    entries = {
-        row_id: {"uid": row_id, "predicted_probabilities": row.tolist(), "predicted_label": NLI_CLASSES[row.argmax()]}
-        for row_id, row in zip(predictions.ids, rows, strict=True)
-    }
-    path.write_text(json.dumps({predictions.name: entries}), encoding="utf-8")
+def _write_scoreboard(parts: Iterable[Predictions], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for index, part in enumerate(parts):
+            keys = class_keys(part.classes)
+            rows = part.probabilities[:, [keys.index(name) for name in NLI_CLASSES]]
+            entries = {
+                uid: {
+                    "uid": uid,
+                    "predicted_probabilities": row.tolist(),
+                    "predicted_label": NLI_CLASSES[row.argmax()],
+                }
+                for uid, row in zip(part.ids, rows, strict=True)
+            }
+            # Each part's entries, without their braces, go on within one object.
+            file.write((", " if index else "{" + json.dumps(part.name) + ": {") + json.dumps(entries)[1:-1])
+        file.write("}}")
 
 
-_WRITERS: dict[str, Callable[[Predictions, Path], None]] = {
+_WRITERS: dict[str, Callable[[Iterable[Predictions], Path], None]] = {
     "jsonl": _write_json_lines,
     "csv": _write_csv,
     "parquet": _write_parquet,

@@ -12,7 +12,7 @@ from ..data.load import load_annotations, load_texts, open_table
 from ..data.names import ANNOTATOR
 from ..data.reading.options import ReadOptions
 from ..data.reading.records import join_tables
-from ..data.rows import sample_rows
+from ..data.rows import sample_rows, shares_text
 from ..data.table import Table
 
 
@@ -72,6 +72,15 @@ class DataOptions:
     def _open(self, source: str) -> Table:
         columns = (*(self.text_columns or ()), *(self.label_columns or ()))
         return open_table(source, ReadOptions(None, self.encoding, self.separator, columns))
+
+
+def warn_of_shared_rows(fit: NamedDataset, evaluations: Sequence[NamedDataset]) -> None:
+    for data in evaluations:
+        if shared := shares_text(data.dataset, fit.dataset).sum():
+            warn(
+                f"{shared:,} of the {len(data.dataset):,} rows of {data.name} are also in the fit data, so its "
+                "scores after calibration may be too good. Take them out of one or the other."
+            )
 
 
 def _applies(columns: Sequence[str] | None, table: Table, tables: Sequence[Table]) -> bool:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.arrays import softmax
-from ..core.models import class_names, pick_device
 from ..data.predictions import Predictions
-from ..data.rows import text_rows
 from ..data.writers import check_scoreboard, choose_format, write_predictions
-from ..hub.saving import refuse_replacing_inputs, staged_file
-from ..inference import Runner
-from ..loading import find_tokenizer, load_model
+from ..hub.saving import refuse_replacing_inputs
+from ..inference import Feeding
+from .classifier import Classifier
 from .options import DataOptions, LabelOrders
+from .output import output_file
+
+_ROWS_AT_ONCE = 10_000
 
 
 def predict(
@@ -24,18 +25,23 @@ def predict(
     label_orders: Sequence[str] = (),
     max_length: int | None = None,
     device: str | None = None,
+    half_precision: str | None = None,
     overwrite: bool = False,
 ) -> int:
     """Return the number of rows written."""
     file_format = choose_format(out, file_format)
     refuse_replacing_inputs(out, [data])
-    orders, target_device = LabelOrders(label_orders, [name]), pick_device(device)
-    with staged_file(out, overwrite=overwrite) as staging:
+    orders, feeding = LabelOrders(label_orders, [name]), Feeding.checked(max_length, device, half_precision)
+    with output_file(out, overwrite=overwrite) as staging:
         texts = data_options.load_texts(data)
-        model = load_model(name)
-        classes, ids = orders.classes_of(name, class_names(model)), texts["id"][:]
+        classifier = Classifier(name, feeding)
+        classes, ids = orders.classes_of(name, classifier.classes), texts.with_format("arrow")["id"]
         if file_format == "scoreboard":
             check_scoreboard(classes, ids)
-        logits = Runner(find_tokenizer(model, name), max_length, target_device).run(model, text_rows(texts), data)
-        write_predictions(Predictions(name, classes, ids, logits, softmax(logits)), staging, file_format)
+        logits = classifier.logits(texts, data)
+        spans = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(ids), _ROWS_AT_ONCE))
+        parts = (
+            Predictions(name, classes, ids[span].to_pylist(), logits[span], softmax(logits[span])) for span in spans
+        )
+        write_predictions(parts, staging, file_format)
     return len(ids)

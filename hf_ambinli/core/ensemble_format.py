@@ -1,0 +1,107 @@
+"""What a saved ensemble holds beside its members: its config, and the code that runs it."""
+
+import json
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from transformers.dynamic_module_utils import get_relative_import_files
+
+from .arrays import as_temperature
+from .combining import Rule
+from .errors import AmbiNLIError
+
+MODEL_TYPE = "ambinli-ensemble"
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class SavedMember:
+    folder: str
+    # The Hub id of the model that it was made from. A local path is not recorded.
+    source: str | None
+    swap_pair: bool
+
+
+@dataclass(frozen=True)
+class Manifest:
+    labels: Sequence[str]
+    members: Sequence[SavedMember]
+    rule: Rule
+    # The `method`, `objective` and `num_rows` of the fit, if there was one.
+    fit: Mapping[str, Any] | None = None
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any], name: str) -> Self:
+        if config.get("model_type") != MODEL_TYPE:
+            raise AmbiNLIError(f"{name} is not a saved ensemble. To make one of it, use EnsemblePipeline([...]).")
+        try:
+            entry = config["ambinli"]
+            if (version := entry["format_version"]) <= _FORMAT_VERSION:
+                return cls._parse(entry, config["id2label"])
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise AmbiNLIError(
+                f"The config.json of {name} is damaged ({error!r}). Restore it, or save the ensemble again."
+            ) from None
+        raise AmbiNLIError(
+            f"{name} is an ensemble of format version {version}, and this hf_ambinli reads up to {_FORMAT_VERSION}. "
+            "Upgrade hf_ambinli."
+        )
+
+    @classmethod
+    def _parse(cls, entry: Mapping[str, Any], id2label: Mapping[Any, str]) -> Self:
+        members = [SavedMember(each["folder"], each["source"], each["swap_pair"]) for each in entry["members"]]
+        for member in members:
+            if not re.fullmatch(r"\w[\w.-]*", member.folder) or not isinstance(member.swap_pair, bool):
+                raise ValueError(f"a member needs a plain folder name, and true or false for swap_pair: {member}")
+        rule = Rule.checked(entry["strategy"], entry["weights"], len(members))
+        if sorted(entry["ranking"]) != rule.ranking:
+            raise ValueError("the ranking must name each member once")
+        rule = replace(rule, ranking=entry["ranking"], temperature=as_temperature(entry["temperature"]))
+        names = {int(index): label for index, label in id2label.items()}
+        return cls([names[index] for index in range(len(names))], members, rule, entry["fit"])
+
+    def as_config(self) -> dict[str, Any]:
+        return {
+            "model_type": MODEL_TYPE,
+            # All from one file, since the loader keeps a separate copy of the code for each file that is named.
+            "auto_map": {
+                "AutoConfig": "ensemble_pipeline.EnsembleConfig",
+                "AutoModelForSequenceClassification": "ensemble_pipeline.EnsembleModel",
+            },
+            "custom_pipelines": {
+                "text-classification": {
+                    "impl": "ensemble_pipeline.EnsembleClassificationPipeline",
+                    "pt": ["AutoModelForSequenceClassification"],
+                }
+            },
+            "id2label": dict(enumerate(self.labels)),
+            "label2id": {label: index for index, label in enumerate(self.labels)},
+            "ambinli": {
+                "format_version": _FORMAT_VERSION,
+                "members": [vars(member) for member in self.members],
+                "strategy": self.rule.strategy,
+                "weights": list(self.rule.weights),
+                "ranking": list(self.rule.ranking),
+                "temperature": self.rule.temperature,
+                "fit": self.fit,
+            },
+        }
+
+    def save(self, directory: Path) -> None:
+        """Write the config, and copy the pipeline's file and those that it imports."""
+        (directory / "config.json").write_text(json.dumps(self.as_config(), indent=2) + "\n", encoding="utf-8")
+        for file in carried_code():
+            shutil.copyfile(file, directory / file.name)
+
+
+def member_folder(position: int) -> str:
+    return f"member-{position + 1}"
+
+
+def carried_code() -> list[Path]:
+    pipeline = Path(__file__).with_name("ensemble_pipeline.py")
+    return sorted({pipeline, *map(Path, get_relative_import_files(pipeline))})

@@ -1,0 +1,88 @@
+"""Read texts with edited versions of them, and the label of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.arrays import Indices
+from ..core.errors import AmbiNLIError, listed
+from ..core.labels import find_classes, spelling_key
+from . import names
+from .reading.options import ReadOptions
+from .reading.sources import Source, read_table
+from .table import Table
+from .texts import find_text_columns
+
+
+@dataclass(frozen=True)
+class Edits:
+    """`labels` and `edited_labels` are positions among a model's classes."""
+
+    ids: list[str]
+    kinds: list[str]
+    rows: list[tuple[str, ...]]
+    edited_rows: list[tuple[str, ...]]
+    labels: Indices
+    edited_labels: Indices
+
+
+def read_edits(
+    source: Source, classes: Sequence[str], text_columns: Sequence[str] | None, options: ReadOptions
+) -> Edits:
+    table = read_table(source, options)
+    columns = find_text_columns(table, text_columns)
+    edited_columns = [table.find(f"edited_{column}") for column in columns]
+    if not any(edited_columns):
+        wanted = " or ".join(f"edited_{column}" for column in columns)
+        raise table.lacks(wanted, "Give each row its edited text in such a column.")
+    label, edited_label = table.find(*names.GOLD, "label"), table.find("edited_label")
+    if label is None or edited_label is None:
+        raise table.lacks("label and edited_label", "Give each row its class before the edit, and after it.")
+
+    texts = [_filled(table, column) for column in columns]
+    # An empty cell leaves that text as it was.
+    edited = [
+        own
+        if column is None
+        else [new if new.strip() else old for old, new in zip(own, _cells(table, column), strict=True)]
+        for own, column in zip(texts, edited_columns, strict=True)
+    ]
+    rows, edited_rows = list(zip(*texts, strict=True)), list(zip(*edited, strict=True))
+    for row, (before, after) in enumerate(zip(rows, edited_rows, strict=True)):
+        if before == after:
+            raise AmbiNLIError(f"{table.place(row)} has no edit. Give it an edited text, or drop it.")
+    kind = table.find("kind")
+    kinds = ["edit"] * len(table) if kind is None else _kinds(_filled(table, kind))
+    labels = np.split(_class_positions(table, _filled(table, label) + _filled(table, edited_label), classes), 2)
+    return Edits(table.ids().to_pylist(), kinds, rows, edited_rows, *labels)
+
+
+def _cells(table: Table, column: str) -> list[str]:
+    return ["" if cell is None else str(cell) for cell in table.rows[column].to_pylist()]
+
+
+def _filled(table: Table, column: str) -> list[str]:
+    cells: list[str] = table.strings(column, np.arange(len(table))).to_pylist()
+    if (row := next((row for row, cell in enumerate(cells) if not cell.strip()), None)) is not None:
+        raise AmbiNLIError(f"{table.place(row)} has no {column}. Give it one, or drop the row.")
+    return cells
+
+
+def _kinds(cells: Sequence[str]) -> list[str]:
+    """Each in its first spelling."""
+    spelling_of: dict[str, str] = {}
+    return [spelling_of.setdefault(spelling_key(cell), cell.strip()) for cell in cells]
+
+
+def _class_positions(table: Table, labels: Sequence[str], classes: Sequence[str]) -> Indices:
+    keys = [spelling_key(label) for label in labels]
+    distinct = list(dict.fromkeys(keys))
+    position_of = dict(zip(distinct, find_classes(distinct, classes), strict=True))
+    for index, key in enumerate(keys):
+        if position_of[key] is None:
+            raise AmbiNLIError(
+                f"{table.place(index % len(table))} has the label {labels[index]!r}, but the model's classes are "
+                f"{listed(classes)}. Give --edits a file with those, or name the model's with --label-order."
+            )
+    return np.array([position_of[key] for key in keys])

@@ -1,0 +1,166 @@
+"""The public ensemble: the pipeline that a saved one carries, plus building, fitting and saving."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas
+import torch
+from datasets import Dataset
+from huggingface_hub import CommitInfo
+
+from ..calibration.model_fit import Fitter
+from ..core.arrays import ArrayLike, softmax
+from ..core.combining import Rule
+from ..core.ensemble_model import EnsembleModel
+from ..core.ensemble_pipeline import EnsembleClassificationPipeline
+from ..core.errors import AmbiNLIError
+from ..data.alignment import align
+from ..data.load import load_annotations, load_texts
+from ..data.reading.sources import Source, is_path, source_name
+from ..data.rows import text_rows
+from ..hub.cards import hub_id, write_ensemble_card
+from ..hub.files import EVIDENCE_FILES
+from ..hub.pushing import push_model
+from ..hub.saving import staged_directory
+from ..inference import Feeding
+from .folder import ENSEMBLE_FILES, MEMBER_FILES, refuse_foreign_code
+from .members import as_member, calibrated, foldable_of, save_member
+from .weighting import fit_rule
+
+_CALL_OPTIONS = ("device", "top_k", "truncation", "max_length", "batch_size", "function_to_apply")
+
+
+class EnsemblePipeline(EnsembleClassificationPipeline):
+    """Several classifiers as one text-classification pipeline. The models that it is given are never changed.
+
+    Args:
+        models: Names, paths, models, pipelines or `TemperatureScaler`s, with the same classes in any order. One may
+            also be a dict with `model` and any of `label_order` (its classes, if it only says `LABEL_0`),
+            `swap_pair` (it takes the second text first) and `processing_class` (its tokenizer).
+        strategy: `mean_probs`, `mean_logits` or `majority_vote`, as in `combine_predictions`.
+        weights: One number for each member. By default, equal.
+        device: By default, a GPU where there is one.
+        **kwargs: Defaults for each call, such as `top_k`.
+
+    Example:
+        >>> ensemble = EnsemblePipeline(["cross-encoder/nli-MiniLM2-L6-H768", "cross-encoder/nli-deberta-v3-xsmall"])
+        >>> ensemble.fit("snli_1.0_test.jsonl.gz").save_pretrained("ensemble")
+        >>> ensemble.predict_proba([("She ran.", "She was late.")]).shape
+        (1, 3)
+    """
+
+    # The name of the fit data, for the card.
+    _fitted_on: str | None = None
+
+    def __init__(
+        self,
+        models: Iterable[Any],
+        *,
+        strategy: str = "mean_probs",
+        weights: ArrayLike = None,
+        device: int | str | torch.device | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(models, str | Mapping | torch.nn.Module) or not isinstance(models, Iterable):
+            raise AmbiNLIError("Give the members as a list. A saved ensemble loads with from_pretrained.")
+        if not (models := list(models)):
+            raise AmbiNLIError("The list of models is empty. An ensemble needs at least one member.")
+        rule = Rule.checked(strategy, weights, len(models))
+        members = [as_member(model, position) for position, model in enumerate(models)]
+        super().__init__(
+            EnsembleModel(members, rule, [hub_id(each.name) for each in members]), device=device, **kwargs
+        )
+
+    @classmethod
+    def from_pretrained(cls, name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:
+        """Load a saved ensemble from a folder or the Hub, without running any code from there.
+
+        `device` and defaults for each call go to the pipeline, and keywords such as `revision` to transformers.
+        """
+        options = {key: kwargs.pop(key) for key in _CALL_OPTIONS if key in kwargs}
+        ensemble = cls.__new__(cls)
+        EnsembleClassificationPipeline.__init__(
+            ensemble, EnsembleModel.from_pretrained(name_or_path, **kwargs), **options
+        )
+        return ensemble
+
+    @property
+    def strategy(self) -> str:
+        return self.model.manifest.rule.strategy
+
+    @property
+    def weights(self) -> list[float]:
+        """The members' weights, which add up to 1."""
+        return list(self.model.manifest.rule.weights)
+
+    @property
+    def ranking(self) -> list[int]:
+        """The members' positions in the order in which they break ties: best first, after `fit`."""
+        return list(self.model.manifest.rule.ranking)
+
+    @property
+    def temperature(self) -> float | None:
+        """What the combined logits are divided by. None for a majority vote, whose shares are not calibrated."""
+        return None if self.strategy == "majority_vote" else self.model.manifest.rule.temperature
+
+    def fit(
+        self, dataset: Source, *, method: str = "temperature", max_length: int | None = None, seed: int = 0
+    ) -> Self:
+        """Calibrate and rank the members, and learn their weights and a final temperature. Each member runs once.
+
+        Earlier weights and calibrations are replaced. A member that tells nothing about the labels gets weight 0.
+
+        Args:
+            dataset: What `load_annotations` takes or gives: votes or hard labels that no member was trained on.
+            method: How each member is calibrated, as in `TemperatureScaler.fit`.
+            max_length: By default, the pipeline's own or else each member's limit.
+            seed: Of the folds of cross-validation.
+        """
+        fitter, old = Fitter(method, seed=seed), self.model
+        feeding = Feeding.checked(self._forward_params.get("max_length") if max_length is None else max_length, None)
+        data = align(load_annotations(dataset), source_name(dataset), self.labels, "the ensemble")
+        for member in old.members:
+            foldable_of(member)
+        members, probabilities = [], []
+        for member, columns in zip(old.members, old.columns, strict=True):
+            own_data = data.for_member(member.name, member.classes, columns)
+            member, fit = calibrated(member, fitter, feeding.on(member.model.device), own_data)
+            members.append(member)
+            probabilities.append(softmax(fit.held_out_logits)[:, columns])
+        rule = fit_rule(self.strategy, np.stack(probabilities), data.targets)
+        record = {"method": method, "objective": fitter.objective, "num_rows": len(data.dataset)}
+        self.model = EnsembleModel(members, rule, [each.source for each in old.manifest.members], record, self.labels)
+        self._fitted_on = source_name(dataset) if is_path(dataset) else None
+        return self
+
+    def save_pretrained(self, directory: str | os.PathLike[str], **kwargs: Any) -> None:  # type: ignore[override]
+        """Save one folder that `pipeline(..., trust_remote_code=True)` loads without this package.
+
+        An error changes nothing. An ensemble that is already in `directory` is replaced, and other files stay.
+        Keywords such as `max_shard_size` go to each member's `save_pretrained`.
+        """
+        if kwargs.pop("push_to_hub", False):
+            raise AmbiNLIError("save_pretrained does not push an ensemble. Use push_to_hub.")
+        manifest = self.model.manifest
+        refuse_foreign_code(Path(directory).expanduser())
+        with staged_directory(
+            directory, ENSEMBLE_FILES, overwrite=True, any_author=True, also_ours=(*MEMBER_FILES, *EVIDENCE_FILES)
+        ) as staging:
+            for member, saved in zip(self.model.members, manifest.members, strict=True):
+                save_member(member, staging / saved.folder, **kwargs)
+            manifest.save(staging)
+            sources = [
+                saved.source or each.name for each, saved in zip(self.model.members, manifest.members, strict=True)
+            ]
+            write_ensemble_card(staging, sources, fitted_on=self._fitted_on)
+
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> CommitInfo:
+        """Push the ensemble and its card in one commit. Takes `private`, `revision`, `token` and `create_pr`."""
+        return push_model(self.save_pretrained, repo_id, **kwargs)
+
+    def _each_input(self, inputs: Any) -> Iterable[Any]:
+        is_table = isinstance(inputs, Dataset | pandas.DataFrame)
+        return text_rows(load_texts(inputs)) if is_table else super()._each_input(inputs)

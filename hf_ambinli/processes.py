@@ -1,0 +1,26 @@
+"""Work shared among the processes of `accelerate launch`."""
+
+import os
+from typing import Any
+
+
+def is_launched() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def is_main_process() -> bool:
+    """From the environment, so that a command that runs no model does not wait for torch."""
+    return not is_launched() or int(os.environ.get("RANK", 0)) == 0
+
+
+def process_state(device: object = None) -> Any:
+    """accelerate's state, which joins the processes on first use. None for a process that runs alone."""
+    if not is_launched():
+        return None
+    import torch
+    from accelerate import PartialState
+    from accelerate.utils import parse_flag_from_env
+
+    on_cpu = str(device) == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available()
+    state = PartialState(cpu=on_cpu)
+    return state if state.num_processes > 1 else None

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test quality
+.PHONY: install demo test quality bench
 
 install: $(INSTALLED)
 
@@ -15,7 +15,10 @@ demo: $(INSTALLED)
 	$(BIN)/hf-ambinli demo
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed
 
 quality: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ from .core.arrays import (
     normalise,
     row_sums,
     rows_of,
+    top_class,
 )
 from .core.errors import AmbiNLIError, warn
 
@@ -49,7 +50,7 @@ def as_targets(references: ArrayLike, shape: tuple[int, ...], majority_labels: A
         shares, majority = None, _as_class_indices(array, num_classes, "references")
     elif array.ndim == 2 and array.shape[1] == num_classes:
         shares = votes_to_shares(array, rows_of("references"))
-        majority = shares.argmax(axis=1)
+        majority = top_class(shares)[0]
     else:
         raise AmbiNLIError(
             f"The references have shape {array.shape}, but the predictions have {num_classes} classes. Pass class "

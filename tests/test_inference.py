@@ -1,3 +1,5 @@
+import platform
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,9 @@ from transformers import pipeline
 
 from hf_ambinli import AmbiNLIError, AmbiNLIWarning, load_annotations, predict_logits
 from hf_ambinli.core.models import pick_device
+from hf_ambinli.core.onednn import OneDnnLinear, has_onednn_linear
 
+from .ensembles import count_rows
 from .tiny import (
     ARCHITECTURES,
     logits_one_by_one,
@@ -109,6 +113,59 @@ def test_a_gpu_is_used_and_the_model_stays_where_it_is():
     logits = predict(model, PAIRS)
     assert devices == {pick_device(None).type} != {"cpu"}
     np.testing.assert_allclose(logits, logits_one_by_one(model, PAIRS), atol=1e-3)
+
+
+def test_a_batch_that_does_not_fit_is_halved():
+    model, sizes = make_model(), []
+
+    def refuse_large(_, inputs):
+        sizes.append(inputs[0].numel())
+        if inputs[0].numel() > limit:
+            raise torch.OutOfMemoryError
+
+    pairs = make_pairs(300)
+    expected = logits_one_by_one(model, pairs)
+    model.get_input_embeddings().register_forward_pre_hook(refuse_large)
+    limit = 100
+    np.testing.assert_allclose(predict(model, pairs), expected, atol=1e-4)
+    assert 0 < sum(size > limit for size in sizes) < 6
+    limit = 1
+    with pytest.raises(torch.OutOfMemoryError):
+        predict(model, pairs)
+
+
+def test_half_precision_is_on_request():
+    model = make_model()
+    moved = np.abs(softmax(predict(model, PAIRS, half_precision="bfloat16"), 1) - softmax(predict(model, PAIRS), 1))
+    assert 1e-4 < moved.max() < 0.1
+    assert model.dtype == torch.float32
+    with pytest.raises(AmbiNLIError, match="bfloat16, float16"):
+        predict(model, PAIRS, half_precision="int8")
+
+
+def test_a_long_input_goes_in_parts_and_each_text_still_runs_once(monkeypatch):
+    monkeypatch.setattr("hf_ambinli.inference._ROWS_AT_ONCE", 7)
+    model, pairs = make_model(), [*PAIRS, *PAIRS[::-1], ("dog runs " * 40, "a cat"), PAIRS[4]]
+    expected, sizes = logits_one_by_one(model, pairs[:60]), count_rows(model)
+    with pytest.warns(AmbiNLIWarning, match="Truncated 1 of the 62 texts"):
+        logits = predict(model, pairs)
+    np.testing.assert_allclose(logits[[*range(60), 61]], [*expected, expected[4]], atol=1e-5)
+    assert sum(sizes) == len(PAIRS) + 1
+    assert max(sizes) <= 7
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="oneDNN is used on x86 only")
+def test_the_onednn_kernel_is_still_there_and_gives_torchs_result():
+    assert has_onednn_linear()
+    layer, inputs = torch.nn.Linear(256, 300), torch.randn(3, 5, 512)
+    views = [inputs[..., :256], inputs[..., ::2], inputs[0, :, :256], inputs[..., :256].transpose(0, 1)]
+    with torch.no_grad(), torch.profiler.profile() as profile, OneDnnLinear():
+        outputs = [layer(view) for view in views]
+    assert sum(event.name == "mkldnn::_linear_pointwise" for event in profile.events()) == len(views)
+    torch.testing.assert_close(outputs, [layer(view) for view in views])
+    with OneDnnLinear():
+        layer(views[0]).sum().backward()
+    torch.testing.assert_close(layer.bias.grad, torch.full((300,), 15.0))
 
 
 def test_models_that_would_give_wrong_numbers_are_refused(tmp_path):

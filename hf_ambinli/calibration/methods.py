@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.arrays import Floats, softmax
+from ..core.arrays import Floats, softmax, top_class
 from ..core.errors import warn
-from ..scoring.formulas import calibration_error, top_class
+from ..scoring.formulas import calibration_error
 from ..targets import Targets
 from .affine import Correction, Loss, cross_entropy_loss, fit_correction, is_clearly_lower, jsd_loss
 from .temperature import TemperatureFit, fit_temperature

@@ -3,17 +3,22 @@
 import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
 from ..core.arrays import Floats, Indices, row_sums, softmax
+from ..scoring.blocks import fast_layout, row_spans
 from ..scoring.formulas import calibration_error, confidence_bins, js_distances
 from ..targets import Targets
 
 # The search runs over log(T / gap), where gap is the typical lead of the top logit. So logits times 50 give
 # a temperature times 50, bounds included.
 _LOW, _HIGH = np.log(1e-3), np.log(1e3)
+_SAMPLE_ROWS = 5000
+# How far, in log T, a sample's optimum is expected to be from that of all rows at most.
+_SAMPLE_ERROR = 0.1
 _ECE_BINS = 10
 _ECE_TOLERANCE = 1e-6
 
@@ -26,13 +31,12 @@ class TemperatureFit:
 
 
 def fit_temperature(logits: Floats, targets: Targets, objective: str) -> TemperatureFit:
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    leads = -np.where(shifted < 0, shifted, -np.inf).max(axis=1)
-    if not np.isfinite(leads).any():
+    shifted = fast_layout(logits)
+    shifted = shifted - shifted.max(axis=1, keepdims=True)
+    if (gap := _typical_lead(shifted[_sample_of(shifted)]) or _typical_lead(shifted)) is None:
         return TemperatureFit(
             1.0, "Every row gives all classes the same logit, so no temperature changes anything. Check the model."
         )
-    gap = float(np.median(leads[np.isfinite(leads)]))
     shifted /= gap
 
     if objective == "ece":
@@ -41,24 +45,47 @@ def fit_temperature(logits: Floats, targets: Targets, objective: str) -> Tempera
         shares = targets.distribution()
         optimum = _minimise_smooth(lambda log_t: js_distances(softmax(shifted / np.exp(log_t)), shares).mean())
     else:
-        optimum = _minimise_cross_entropy(shifted, targets.distribution())
+        optimum = _minimise_cross_entropy(shifted, targets)
     temperature = gap * float(np.exp(optimum))
     return TemperatureFit(temperature, _explain_bound(optimum, temperature, shifted, targets))
 
 
-def _minimise_cross_entropy(shifted: Floats, shares: Floats) -> float:
+def _sample_of(rows: Floats) -> slice:
+    """All rows, unless there are many."""
+    return slice(None, None, len(rows) // _SAMPLE_ROWS if len(rows) >= 4 * _SAMPLE_ROWS else 1)
+
+
+def _typical_lead(shifted: Floats) -> float | None:
+    leads = -np.where(shifted < 0, shifted, -np.inf).max(axis=1)
+    return float(np.median(leads[np.isfinite(leads)])) if np.isfinite(leads).any() else None
+
+
+def _minimise_cross_entropy(shifted: Floats, targets: Targets) -> float:
     """The loss is convex in 1/T, so its optimum is the one root of its slope."""
-    target_logit = np.einsum("nk,nk->", shares, shifted)
+    if targets.shares is None:
+        target_logit = shifted[np.arange(len(shifted)), targets.majority].sum()
+    else:
+        target_logit = np.einsum("nk,nk->", targets.shares, shifted)
 
+    @cache
     def slope(log_t: float) -> float:
-        weights = np.exp(shifted / np.exp(log_t))
-        return float(target_logit - (np.einsum("nk,nk->n", weights, shifted) / row_sums(weights)).sum())
+        expected_logit = 0.0
+        for span in row_spans(shifted.shape):
+            weights = np.exp(shifted[span] * np.exp(-log_t))
+            expected_logit += (row_sums(weights * shifted[span]) / row_sums(weights)).sum()
+        return float(target_logit - expected_logit)
 
-    if slope(_LOW) >= 0:
-        return float(_LOW)
-    if slope(_HIGH) <= 0:
-        return float(_HIGH)
-    return float(brentq(slope, _LOW, _HIGH, xtol=1e-12))
+    low, high = float(_LOW), float(_HIGH)
+    if (sample := _sample_of(shifted)).step > 1:
+        # A narrow start saves most passes over the rows. A wrong one only costs two.
+        guess = _minimise_cross_entropy(fast_layout(shifted[sample]), targets.take(sample))
+        for point in np.clip([guess - _SAMPLE_ERROR, guess + _SAMPLE_ERROR], low, high).tolist():
+            low, high = (max(low, point), high) if slope(point) < 0 else (low, min(high, point))
+    if slope(low) >= 0:
+        return low
+    if slope(high) <= 0:
+        return high
+    return float(brentq(slope, low, high, xtol=1e-12))
 
 
 def _minimise_smooth(loss: Callable[[float], float]) -> float:

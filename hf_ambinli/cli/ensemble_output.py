@@ -21,7 +21,7 @@ def print_ensemble(results: "EnsembleResults", as_json: bool) -> None:
     _print_rule(results.ensemble)
     for analysis in results.analyses:
         rows = [row for row in results.rows if row["data"] == analysis["data"]]
-        _print_scores(rows, results.baselines[analysis["data"]], names)
+        _print_scores(rows, results.baselines[analysis["data"]], names, analysis["best_by"])
         _print_analysis(analysis, rows[0]["n"])
 
 
@@ -56,10 +56,8 @@ def _print_rule(ensemble: Row) -> None:
     print_table(title, ["member", "weight", "rank"], lines)
 
 
-def _print_scores(rows: Sequence[Row], uniform: Row, names: Sequence[str]) -> None:
-    has_votes = "jsd" in rows[0]["metrics"]
-    key = "jsd" if has_votes else "accuracy"
-    shown = ["jsd", "accuracy", "ece"] if has_votes else ["accuracy", "nll", "ece"]
+def _print_scores(rows: Sequence[Row], uniform: Row, names: Sequence[str], key: str) -> None:
+    shown = ["accuracy", "nll", "ece"] if key == "accuracy" else [key, "accuracy", "ece"]
 
     def label(row: Row) -> str:
         if row["variant"] == "ensemble":

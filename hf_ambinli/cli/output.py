@@ -2,14 +2,11 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-
 from ..core.errors import listed
+from .tables import print_table, printable
 
 if TYPE_CHECKING:
     from ..workflows.results import Results
@@ -18,7 +15,7 @@ _HEADLINE_METRICS = ("jsd", "kl", "nll", "accuracy", "ece", "sharpness")
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
 
 
 def print_before_and_after(results: "Results", as_json: bool) -> None:
@@ -36,7 +33,7 @@ def print_before_and_after(results: "Results", as_json: bool) -> None:
             [name, *(_cell(row["metrics"], name) for row in (before, after, baseline)), _change_cell(change)]
             for name, change in after["comparison"]["metrics"].items()
         )
-        _print_table(baseline, ["metric", "before", "after", "uniform", "change (95% interval)"], lines)
+        print_table(_title(baseline), ["metric", "before", "after", "uniform", "change (95% interval)"], lines)
 
 
 def print_comparison(results: "Results", as_json: bool) -> None:
@@ -47,7 +44,7 @@ def print_comparison(results: "Results", as_json: bool) -> None:
         rows = _rows_of(results, data)
         names = [name for name in _HEADLINE_METRICS if name in rows[0]["metrics"]]
         lines = ([_row_label(row), *(_cell(row["metrics"], name) for name in names)] for row in (*rows, baseline))
-        _print_table(baseline, ["model", *names], lines)
+        print_table(_title(baseline), ["model", *names], lines)
 
 
 def print_summary(summary: Mapping[str, Any], as_json: bool) -> None:
@@ -67,7 +64,7 @@ def print_summary(summary: Mapping[str, Any], as_json: bool) -> None:
         if contested is None
         else f"{contested:,} rows ({contested / rows:.0%}), in which no class has two thirds of the votes",
     }
-    print("\n".join(f"{name:<13}{text}" for name, text in lines.items() if text))
+    print(printable("\n".join(f"{name:<13}{text}" for name, text in lines.items() if text)))
 
 
 def _rows_of(results: "Results", data: str) -> list[dict[str, Any]]:
@@ -86,13 +83,5 @@ def _change_cell(change: Mapping[str, float]) -> str:
     return "{difference:+z.4f} ({low:+z.4f} to {high:+z.4f})".format_map(change) if any(change.values()) else "none"
 
 
-def _print_table(baseline: Mapping[str, Any], headers: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
-    # In a narrow terminal the names wrap, and no figure is cut.
-    figures = (Column(header, justify="right", no_wrap=True) for header in headers[1:])
-    table = Table(Column(headers[0], overflow="fold"), *figures, box=box.SIMPLE_HEAD, show_edge=False)
-    for line in lines:
-        table.add_row(*line)
-    print(f"\n{baseline['data']} ({baseline['n']:,} rows)")
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.width = max(console.width, 80) if console.is_terminal else 1000
-    console.print(table)
+def _title(baseline: Mapping[str, Any]) -> str:
+    return f"{baseline['data']} ({baseline['n']:,} rows)"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
-from ..core.arrays import Floats, Indices, row_sums
-from ..scoring.formulas import confidence_bins, top_class
+from ..core.arrays import Floats, Indices, row_sums, top_class
+from ..scoring.formulas import confidence_bins
 from ..targets import Targets
 
 _SIMPLEX_STEPS = 15

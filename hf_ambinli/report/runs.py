@@ -7,7 +7,8 @@ from typing import Any
 
 from ..core.arrays import Floats
 from ..data.alignment import Alignment, match_classes
-from ..scoring.intervals import Resampled, row_metrics
+from ..scoring.formulas import row_metrics
+from ..scoring.intervals import Resampled
 from ..targets import Targets
 
 _STRATEGY_LABELS = {"majority_vote": "Majority vote", "mean_probs": "Mean probability", "mean_logits": "Mean logit"}

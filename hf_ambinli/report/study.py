@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
+from datasets import Dataset
 
 from ..core.arrays import Floats
 from ..data.rows import matrix_of
@@ -40,10 +41,9 @@ class Study:
         self.runs = runs
         self.name, self.dataset = runs[0].alignment.data_name, runs[0].alignment.dataset
         self.has_votes = runs[0].targets.shares is not None
-        self.votes = self._votes_per_row()
+        self.votes = _votes_per_row(self.dataset)
         self.labels = label_runs(runs, is_calibration)
-        has_many_votes = self.votes is not None and np.median(self.votes) >= _VOTES_FOR_JSD
-        self.fit_metric = "jsd" if has_many_votes else "kl" if self.has_votes else "nll"
+        self.fit_metric = leading_metric(self.dataset)
         self.kind, self.candidates = self._candidates(is_calibration)
         self.subject = min(self.candidates, key=self._loss)
         self.reference = self.subject.against
@@ -77,11 +77,20 @@ class Study:
             return "calibration" if is_calibration else "temperatures", calibrated
         return "single", list(self.runs)
 
-    def _votes_per_row(self) -> Floats | None:
-        if "label_count" not in self.dataset.features:
-            return None
-        votes = matrix_of(self.dataset, "label_count").sum(axis=1)
-        return votes if len(votes) == len(self.dataset) else None
+
+def leading_metric(dataset: Dataset) -> str:
+    """The metric that best tells good probabilities from bad ones on this data."""
+    votes = _votes_per_row(dataset)
+    if votes is not None and np.median(votes) >= _VOTES_FOR_JSD:
+        return "jsd"
+    return "kl" if "label_dist" in dataset.features else "nll"
+
+
+def _votes_per_row(dataset: Dataset) -> Floats | None:
+    if "label_count" not in dataset.features:
+        return None
+    votes = matrix_of(dataset, "label_count").sum(axis=1)
+    return votes if len(votes) == len(dataset) else None
 
 
 def studies_of(runs: Sequence[Run], is_calibration: bool) -> list[Study]:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import entr
 
 from ..core.arrays import Floats, row_sums
-from ..scoring.intervals import row_metrics
+from ..scoring.formulas import row_metrics
 from ..targets import Targets
 
 _SIMULATED_SHARES = 150_000

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 import numpy as np
-from scipy.special import entr
 
-from ..core.arrays import ArrayLike, Floats, Indices, as_probabilities, check_positive_integer, floored_log, row_sums
+from ..core.arrays import ArrayLike, Floats, Indices, as_probabilities, check_positive_integer, row_sums
 from ..core.errors import AmbiNLIError
 from ..targets import Targets, as_targets
 from . import formulas
@@ -106,36 +105,13 @@ def resample(
     return Resampled(metrics, draws)
 
 
-def row_metrics(probabilities: Floats, targets: Targets) -> dict[str, Floats]:
-    """The `(N,)` terms of each metric that is a mean over rows: all but `ece` and `f1_macro`."""
-    picks, confidence = formulas.top_class(probabilities)
-    gaps = probabilities - targets.distribution()
-    terms = {
-        "brier": row_sums(np.square(gaps)),
-        "nll": -floored_log(probabilities[np.arange(len(picks)), targets.majority]),
-        "accuracy": np.equal(picks, targets.majority).astype(np.float64),
-        "sharpness": confidence,
-    }
-    if targets.shares is None:
-        return terms
-    people_entropy = row_sums(entr(targets.shares))
-    cross_entropy = -row_sums(targets.shares * floored_log(probabilities))
-    return {
-        "jsd": formulas.js_distances(probabilities, targets.shares),
-        "kl": np.maximum(cross_entropy - people_entropy, 0),
-        "cross_entropy": cross_entropy,
-        "tvd": row_sums(np.abs(gaps)) / 2,
-        "entropy_error": np.abs(row_sums(entr(probabilities)) - people_entropy),
-    } | terms
-
-
 class _GroupTotals:
     """Every metric follows from sums over rows, so a resample is one matrix product with these sums."""
 
     def __init__(self, probabilities: Floats, targets: Targets, n_bins: int, groups: Indices) -> None:
         self._groups, self._sizes = groups, np.bincount(groups)
         self.num_groups = len(self._sizes)
-        terms = row_metrics(probabilities, targets)
+        terms = formulas.row_metrics(probabilities, targets)
         self._terms = {name: np.bincount(groups, weights=values) for name, values in terms.items()}
         correct, confidence, width = terms["accuracy"], terms["sharpness"], targets.num_classes
         used_bins, bins = np.unique(formulas.confidence_bins(confidence, n_bins), return_inverse=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..core.arrays import ArrayLike, as_probabilities, check_positive_integer
-from ..targets import as_targets
+from ..core.arrays import ArrayLike, as_probabilities, check_positive_integer, top_class
 from . import formulas
+from .blocks import checked_blocks
 
 
 def score(
@@ -28,8 +28,7 @@ def score(
         (0.397, 1.0)
     """
     check_positive_integer("n_bins", n_bins)
-    probabilities = as_probabilities(predictions)
-    return formulas.all_metrics(probabilities, as_targets(references, probabilities.shape, majority_labels), n_bins)
+    return formulas.metrics_of_blocks(checked_blocks(predictions, references, majority_labels), n_bins)
 
 
 def jsd(predictions: ArrayLike, references: ArrayLike) -> float:
@@ -43,9 +42,11 @@ def jsd(predictions: ArrayLike, references: ArrayLike) -> float:
         >>> round(jsd([[1.0, 0.0]], [1]), 4)
         0.8326
     """
-    probabilities = as_probabilities(predictions)
-    targets = as_targets(references, probabilities.shape)
-    return float(formulas.js_distances(probabilities, targets.distribution()).mean())
+    total, num_rows = 0.0, 0
+    for probabilities, targets in checked_blocks(predictions, references):
+        total += formulas.js_distances(probabilities, targets.distribution()).sum()
+        num_rows += len(probabilities)
+    return float(total / num_rows)
 
 
 def ece(
@@ -64,10 +65,12 @@ def ece(
         0.475
     """
     check_positive_integer("n_bins", n_bins)
-    probabilities = as_probabilities(predictions)
-    targets = as_targets(references, probabilities.shape, majority_labels)
-    picks, confidence = formulas.top_class(probabilities)
-    return formulas.calibration_error(confidence, np.equal(picks, targets.majority), n_bins)
+    gaps, num_rows = np.zeros(n_bins), 0
+    for probabilities, targets in checked_blocks(predictions, references, majority_labels):
+        picks, confidence = top_class(probabilities)
+        gaps += formulas.gaps_by_bin(confidence, np.equal(picks, targets.majority), n_bins)
+        num_rows += len(probabilities)
+    return float(np.abs(gaps).sum() / num_rows)
 
 
 def sharpness(predictions: ArrayLike) -> float:
@@ -77,4 +80,4 @@ def sharpness(predictions: ArrayLike) -> float:
         >>> sharpness([[0.75, 0.25], [0.5, 0.5]])
         0.625
     """
-    return float(as_probabilities(predictions).max(axis=1).mean())
+    return float(top_class(as_probabilities(predictions))[1].mean())

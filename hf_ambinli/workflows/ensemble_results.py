@@ -11,6 +11,7 @@ from ..core.arrays import Floats
 from ..core.combining import Rule
 from ..data.alignment import Alignment
 from ..ensemble.analysis import analyse
+from ..report.study import leading_metric
 from ..scoring.formulas import all_metrics
 from ..scoring.intervals import paired_differences
 from .results import Results
@@ -52,8 +53,10 @@ class EnsembleResults(Results):
             for name, probabilities in zip(self.ensemble["members"], group, strict=True):
                 details = _by_round(rounds, data, probabilities, None)
                 members[self.add(replace(data, model_name=name), variant, probabilities, **details)] = probabilities
-        # Picked on the very rows that are scored, which favours the member.
-        best = min(members, key=lambda index: _badness(self.rows[index]["metrics"]))
+        # Picked on the very rows that are scored, which favours the member. Hard labels go by accuracy first.
+        metric = leading_metric(data.dataset)
+        scores = {index: self.rows[index]["metrics"] for index in members}
+        best = min(members, key=lambda index: (-scores[index]["accuracy"] * (metric == "nll"), scores[index][metric]))
 
         for variant, group, rules in stages:
             is_fitted = variant == "calibrated"
@@ -65,16 +68,14 @@ class EnsembleResults(Results):
                 if strategy == self.ensemble["strategy"] and is_fitted == bool(fitted):
                     details["saved"] = True
                     analysis = analyse(group, combined, data.targets.majority, data.dataset["id"][:])
-                    self.analyses.append({"data": data.data_name} | analysis)
+                    self.analyses.append(
+                        {"data": data.data_name, "best_by": metric.replace("nll", "accuracy")} | analysis
+                    )
                 self.add(replace(data, model_name="ensemble"), "ensemble", combined, against=best, **details)
 
     def to_json(self) -> str:
         own = {"ensemble": self.ensemble, "analyses": self.analyses}
         return json.dumps(json.loads(super().to_json()) | own, indent=2)
-
-
-def _badness(metrics: Mapping[str, float]) -> tuple[float, float]:
-    return metrics.get("jsd", -metrics["accuracy"]), metrics["nll"]
 
 
 def _rounds_of(data: Alignment) -> dict[str, np.ndarray]:

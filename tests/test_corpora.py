@@ -181,7 +181,8 @@ def hub(monkeypatch, tmp_path):
 
 def test_a_download_is_checked_and_made_once(hub, monkeypatch):
     content = json.dumps(CHAOS_ROW).encode()
-    hub.files["raw/chaosNLI_snli.jsonl"] = content
+    revision = CATALOG["chaosnli-snli"].url.split("/")[-3]
+    hub.put("earino/chaosnli", {"raw/chaosNLI_snli.jsonl": content}, "dataset", revision)
     with pytest.raises(AmbiNLIError, match="checksum"):
         load_annotations("chaosnli-snli")
     monkeypatch.setitem(
@@ -194,10 +195,9 @@ def test_a_download_is_checked_and_made_once(hub, monkeypatch):
 
 
 def test_a_downloaded_zip_serves_all_its_splits(hub, monkeypatch):
-    hub.files["snli_1.0.zip"] = zipped(
-        {"snli_1.0_dev.jsonl": SNLI_LINES, "snli_1.0_test.jsonl": json.dumps(SNLI_ROWS[0])}
-    )
-    monkeypatch.setitem(CATALOG, "snli", replace(CATALOG["snli"], url=f"{hub.url}/resolve/main/snli_1.0.zip"))
+    archive = zipped({"snli_1.0_dev.jsonl": SNLI_LINES, "snli_1.0_test.jsonl": json.dumps(SNLI_ROWS[0])})
+    hub.put("user/zip", {"snli_1.0.zip": archive})
+    monkeypatch.setitem(CATALOG, "snli", replace(CATALOG["snli"], url=f"{hub.url}/user/zip/resolve/main/snli_1.0.zip"))
     assert [len(load_annotations(name)) for name in ("snli:dev", "snli:test")] == [2, 1]
     assert len(hub.requests) == 1
 
@@ -220,7 +220,7 @@ loaded = [hf_ambinli.load_annotations(name) for name in ("user/votes", "user/vot
 print(json.dumps([[each.features["label"].names, each.to_dict()] for each in loaded]))
 """
     with loopback_hub() as server:
-        server.files["test.parquet"] = (tmp_path / "test.parquet").read_bytes()
+        server.put("user/votes", {"test.parquet": (tmp_path / "test.parquet").read_bytes()}, "dataset")
         environment = os.environ | server.environment | {"HF_HOME": str(tmp_path / "home")}
         process = subprocess.run(
             [sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=120

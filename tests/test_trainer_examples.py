@@ -136,7 +136,7 @@ def test_the_calibrated_model_is_what_is_pushed(tmp_path):
         process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
     assert process.returncode == 0, process.stderr[-3000:]
     (tmp_path / "pushed").mkdir()
-    for name, content in hub.files.items():
+    for name, content in hub.repo("user/model").files().items():
         (tmp_path / "pushed" / name).write_bytes(content)
     assert TemperatureScaler.from_pretrained("pushed").temperature != 1
     np.testing.assert_allclose(

@@ -12,6 +12,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel, Pr
 from ..core.arrays import Floats
 from ..core.models import copy_sharing_weights, name_classes, quiet_transformers, without_autocast
 from ..hub.cards import write_calibrated_card
+from ..hub.evidence import Evidence
 from ..hub.files import clean_configs
 from ..inference import Runner
 from .adapters import without_adapters
@@ -61,9 +62,17 @@ class FoldableModel:
         return folded
 
     def save(
-        self, folded: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None, directory: Path, **kwargs: Any
+        self,
+        folded: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase | None,
+        directory: Path,
+        evidence: Evidence | None = None,
+        **kwargs: Any,
     ) -> None:
-        """Save a folded model with its tokenizer and card, having loaded it back and compared a forward pass."""
+        """Save a folded model with its tokenizer and card, having loaded it back and compared a forward pass.
+
+        By default, the card shows the results that are in `directory`.
+        """
         with quiet_transformers():
             folded.save_pretrained(directory, **kwargs)
             reloaded = self._stock_class.from_pretrained(directory, variant=kwargs.get("variant"))
@@ -74,7 +83,7 @@ class FoldableModel:
         if tokenizer is not None:
             tokenizer.save_pretrained(directory)
         clean_configs(directory)
-        write_calibrated_card(directory, self.model.name_or_path)
+        write_calibrated_card(directory, self.model.name_or_path, evidence)
 
 
 def _find_stock_class(model: Any) -> type[PreTrainedModel]:

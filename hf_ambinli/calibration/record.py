@@ -2,16 +2,18 @@
 
 import base64
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import safetensors.torch
 import torch
+from datasets import Dataset
 from safetensors import SafetensorError
 
 from ..core.arrays import as_temperature
 from ..core.errors import AmbiNLIError, warn
 from ..core.models import model_name
+from ..hub.names import data_name
 from .head import Head
 
 CONFIG_KEY = "ambinli"
@@ -29,6 +31,12 @@ class Record:
     num_rows: int | None = None
     # Kept where no temperature can undo the calibration.
     uncalibrated_head: Head | None = None
+    # The fit data's name, which is never a local path, and whether its rows were pairs of texts.
+    fitted_on: str | None = None
+    fitted_on_pairs: bool | None = None
+
+    def naming_data(self, source: object, dataset: Dataset) -> Self:
+        return replace(self, fitted_on=data_name(source, dataset), fitted_on_pairs="text_pair" in dataset.features)
 
     def undo(self, head: Head) -> Head:
         return self.uncalibrated_head or head.times(self.temperature or 1.0)
@@ -52,6 +60,8 @@ def read_record(model: Any) -> Record:
             entry["objective"],
             entry["num_rows"],
             None if is_temperature else _decode(entry["uncalibrated_head"]),
+            entry.get("fitted_on"),
+            entry.get("fitted_on_pairs"),
         )
         is_current = _fingerprint(Head.of(model.get_submodule(entry["head"]))) in entry["head_fingerprints"]
     except AmbiNLIError:
@@ -75,6 +85,8 @@ def write_record(model: Any, record: Record, head_name: str) -> None:
         "temperature": record.temperature,
         "objective": record.objective,
         "num_rows": record.num_rows,
+        "fitted_on": record.fitted_on,
+        "fitted_on_pairs": record.fitted_on_pairs,
         "head": head_name,
         # Further training keeps the config but changes these. Loading in half precision must not.
         "head_fingerprints": [_fingerprint(head, dtype) for dtype in (torch.float32, torch.float16, torch.bfloat16)],

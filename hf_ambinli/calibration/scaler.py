@@ -3,14 +3,17 @@
 import copy
 import os
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
+from huggingface_hub import CommitInfo
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import SequenceClassifierOutput
 from transformers.pipelines.base import SUPPORTED_PEFT_TASKS
 
-from ..core.arrays import as_temperature
+from ..core.arrays import as_temperature, softmax
 from ..core.errors import AmbiNLIError, warn
 from ..core.labels import apply_label_order
 from ..core.models import (
@@ -25,6 +28,10 @@ from ..data.alignment import align
 from ..data.load import load_annotations
 from ..data.reading.sources import Source, source_name
 from ..data.rows import text_rows
+from ..hub.evidence import Evidence, Scored
+from ..hub.licences import fetch_card
+from ..hub.names import data_name
+from ..hub.pushing import push_model
 from ..hub.saving import MODEL_FILES, WEIGHT_FILES, staged_directory
 from ..inference import Runner
 from ..loading import find_tokenizer, load_model
@@ -89,6 +96,7 @@ class TemperatureScaler(PreTrainedModel):
         """
         temperature, tokenizer = kwargs.pop("temperature", None), kwargs.pop("processing_class", None)
         model = load_model(name_or_path, **kwargs)
+        fetch_card(os.fspath(name_or_path), **kwargs)
         tokenizer = find_tokenizer(model, name_or_path, **kwargs) if tokenizer is None else tokenizer
         return cls(model, temperature, processing_class=tokenizer)
 
@@ -161,7 +169,8 @@ class TemperatureScaler(PreTrainedModel):
         alignment = align(annotations, source_name(dataset), classes, model_name(self))
         runner = Runner(find_tokenizer(self), max_length, device)
         foldable = FoldableModel(self.model)
-        self._adopt(foldable, *fitter.fit_texts(foldable, runner, text_rows(annotations), alignment))
+        head, record = fitter.fit_texts(foldable, runner, text_rows(annotations), alignment)
+        self._adopt(foldable, head, record.naming_data(dataset, annotations))
         if classes != class_names(self):
             # Until now the config was the caller's.
             self.config = copy.deepcopy(self.config)
@@ -172,15 +181,20 @@ class TemperatureScaler(PreTrainedModel):
         """Return a new stock model, in float32, with the calibration folded into its last layer."""
         return copy.deepcopy(self._fold(FoldableModel(self.model)))
 
-    def save_pretrained(self, directory: str | os.PathLike[str], **kwargs: Any) -> None:  # type: ignore[override]
+    def save_pretrained(  # type: ignore[override]
+        self, directory: str | os.PathLike[str], *, eval_dataset: Source | None = None, **kwargs: Any
+    ) -> None:
         """Save a stock model with the calibration folded in, its tokenizer and a card. An error changes nothing.
 
-        As in transformers, a model that is already in `directory` is replaced, and other files stay. Keywords
-        such as `max_shard_size` go to the stock `save_pretrained`.
+        As in transformers, a model that is already in `directory` is replaced, and other files stay.
+
+        Args:
+            eval_dataset: Held-out rows. The card then has the scores before and after, and the reliability diagram.
+            kwargs: Such as `max_shard_size`, for the stock `save_pretrained`.
         """
         if kwargs.pop("state_dict", None) is not None or kwargs.pop("push_to_hub", False):
             raise AmbiNLIError(
-                "save_pretrained takes no state_dict or push_to_hub here. Use merge_and_unload() first."
+                "save_pretrained takes no state_dict or push_to_hub here. Use push_to_hub(), or merge_and_unload()."
             )
         if not kwargs.pop("is_main_process", True):
             return
@@ -192,7 +206,35 @@ class TemperatureScaler(PreTrainedModel):
             warn(f"The model is saved without a tokenizer, which pipeline() needs. {error}")
         claims = WEIGHT_FILES if tokenizer is None else MODEL_FILES
         with staged_directory(directory, claims, overwrite=True, any_author=True) as staging:
-            foldable.save(self._fold(foldable), tokenizer, staging, **kwargs)
+            scored = [] if eval_dataset is None else [self._score(foldable, eval_dataset)]
+            foldable.save(self._fold(foldable), tokenizer, staging, Evidence.of(scored, staging), **kwargs)
+
+    def push_to_hub(  # type: ignore[override]
+        self, repo_id: str, *, eval_dataset: Source | None = None, max_shard_size: int | str = "50GB", **kwargs: Any
+    ) -> CommitInfo:
+        """Push what `save_pretrained` saves, in one commit. Text that people added to the card on the Hub stays.
+
+        Args:
+            eval_dataset: Held-out rows, for the card's scores and picture. None of their text is pushed.
+            kwargs: `private`, `revision`, `token`, `create_pr`, `commit_message` and `commit_description`.
+
+        Example:
+            >>> scaler.push_to_hub("my-name/my-model", eval_dataset="test.jsonl", private=True)
+        """
+
+        def save(directory: Path) -> None:
+            fetch_card(self.name_or_path or "", token=kwargs.get("token"))
+            self.save_pretrained(directory, eval_dataset=eval_dataset, max_shard_size=max_shard_size)
+
+        return push_model(save, repo_id, **kwargs)
+
+    def _score(self, foldable: FoldableModel, dataset: Source) -> Scored:
+        annotations, name = load_annotations(dataset), source_name(dataset)
+        targets = align(annotations, name, class_names(self), model_name(self)).targets
+        taps = (foldable.uncalibrated_head, self._head(foldable))
+        before, after = np.hsplit(foldable.run(Runner(find_tokenizer(self)), text_rows(annotations), name, *taps), 2)
+        shown = data_name(dataset, annotations) or "held-out data"
+        return Scored(shown, targets, softmax(after), softmax(before))
 
     def _factor(self) -> float:
         if self._new_head is not None or self._record.temperature is None or self._folded.temperature is None:
@@ -204,9 +246,11 @@ class TemperatureScaler(PreTrainedModel):
         is_a_factor = record.temperature is not None and foldable.record.temperature is not None
         self._new_head = None if is_a_factor else (foldable.head_name, head)
 
+    def _head(self, foldable: FoldableModel) -> Head:
+        return foldable.head.times(self._factor()) if self._new_head is None else self._new_head[1]
+
     def _fold(self, foldable: FoldableModel) -> PreTrainedModel:
-        head = foldable.head.times(self._factor()) if self._new_head is None else self._new_head[1]
-        return foldable.fold(head, self._record, class_names(self))
+        return foldable.fold(self._head(foldable), self._record, class_names(self))
 
 
 def fitted_scaler(

@@ -1,7 +1,6 @@
 """The commands. Each imports its workflow only when it runs, so that `--help` answers at once."""
 
 import json
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from typer import Argument, Context, Option, Typer
 from ..core.errors import AmbiNLIError
 from . import options as shared
 from .output import print_before_and_after, print_comparison, print_summary, say
+from .publishing import destination_of, publishing, push_and_tell, tell_of
 
 app = Typer(
     help="Calibrate a text classifier to people's votes, and measure how close it comes.",
@@ -39,15 +39,14 @@ def demo(
 ) -> None:
     """Calibrate a small NLI model on a built-in, model-labelled sample."""
     say(f"Calibrating {model} on the built-in sample.")
-    from ..workflows.calibrate import calibrate
-    from ..workflows.demo import load_demo_halves
+    from ..workflows.demo import demo
 
-    fit, held_out = load_demo_halves()
-    with tempfile.TemporaryDirectory() as scratch:
-        results = calibrate(model, fit, [held_out], out or Path(scratch), device=device, overwrite=overwrite)
+    results, report = demo(model, out, device=device, overwrite=overwrite)
     print_before_and_after(results, as_json)
     # With --json, standard output holds nothing else.
-    (say if as_json else print)(f"\n{_DEMO_NOTE}\n{_NEXT_STEP.format(model=model)}")
+    (say if as_json else print)(
+        f"\n{_DEMO_NOTE}\n\nOpen the report: {report.absolute()}\n{_NEXT_STEP.format(model=model)}"
+    )
 
 
 @app.command()
@@ -55,7 +54,7 @@ def calibrate(
     context: Context,
     model: shared.Model,
     fit: Annotated[list[str], Option(metavar="DATA", help="Votes to fit on. The model should not have seen them.")],
-    out: Annotated[Path, Option(metavar="DIR", help="Where to save the model and results.json.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where to save the model, its results and the report.")],
     evaluations: Annotated[
         list[str] | None, Option("--eval", metavar="DATA", help="Score before and after on this. Repeatable.")
     ] = None,
@@ -75,6 +74,12 @@ def calibrate(
     device: shared.Device = None,
     as_json: shared.AsJson = False,
     overwrite: shared.Overwrite = False,
+    push_to_hub: shared.PushToHub = None,
+    private: shared.Private = False,
+    revision: shared.Revision = None,
+    create_pr: shared.CreatePr = False,
+    token: shared.Token = None,
+    push_report: shared.PushReport = False,
 ) -> None:
     """Fit a model's probabilities to votes, and save it as a stock model."""
     if len(fit) > 1:
@@ -83,25 +88,28 @@ def calibrate(
     data_options = shared.data_options(context)
     fit_data, *evaluation_data = data_options.load([*fit, *dict.fromkeys(evaluations or ())])
 
-    from ..workflows.calibrate import calibrate
+    with publishing(context, out, quoted=evaluation_data):
+        from ..workflows.calibrate import calibrate
 
-    results = calibrate(
-        model,
-        fit_data,
-        evaluation_data,
-        out,
-        method=method,
-        objective=objective,
-        label_orders=label_orders or (),
-        max_length=max_length,
-        device=device,
-        seed=seed,
-        overwrite=overwrite,
-    )
-    print_before_and_after(results, as_json)
-    say(f'\nSaved. Load it with: pipeline("text-classification", {json.dumps(str(out), ensure_ascii=False)})')
-    if not evaluations:
-        say("Nothing was scored. Add --eval DATA to see the model before and after.")
+        results = calibrate(
+            model,
+            fit_data,
+            evaluation_data,
+            out,
+            method=method,
+            objective=objective,
+            label_orders=label_orders or (),
+            max_length=max_length,
+            device=device,
+            seed=seed,
+            overwrite=overwrite,
+        )
+        print_before_and_after(results, as_json)
+        say(f'\nSaved. Load it with: pipeline("text-classification", {json.dumps(str(out), ensure_ascii=False)})')
+        if evaluations:
+            say(f"Open the report: {out / 'report.html'}")
+        else:
+            say("Nothing was scored. Add --eval DATA to see the model before and after.")
 
 
 @app.command()
@@ -113,7 +121,7 @@ def evaluate(
         list[str] | None,
         Option("--temperature", metavar="T", help="Also score at this temperature. Repeatable, or as 1.5,2,3."),
     ] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Where to save results.json.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Where to save results.json and the report.")] = None,
     text_columns: shared.TextColumns = None,
     label_columns: shared.LabelColumns = None,
     labels: shared.Labels = None,
@@ -143,6 +151,8 @@ def evaluate(
         overwrite=overwrite,
     )
     print_comparison(results, as_json)
+    if out:
+        say(f"\nOpen the report: {out / 'report.html'}")
 
 
 @app.command()
@@ -218,20 +228,57 @@ def prepare(
     seed: shared.Seed = 0,
     as_json: shared.AsJson = False,
     overwrite: shared.Overwrite = False,
+    push_to_hub: shared.PushToHub = None,
+    private: shared.Private = False,
+    revision: shared.Revision = None,
+    create_pr: shared.CreatePr = False,
+    token: shared.Token = None,
 ) -> None:
     """Turn votes into a dataset, and say how well the voters agree."""
     from ..data.ambinli import UnliVariant
     from ..workflows.prepare import prepare
 
-    summary = prepare(
-        [*dict.fromkeys(sources)],
-        out,
-        shared.data_options(context),
-        exclude=exclude or (),
-        splits=splits,
-        file_format=file_format,
-        unli=UnliVariant(unli_extremes, unli_range, unli_target_probability, unli_samples, seed),
-        overwrite=overwrite,
-    )
-    print_summary(summary, as_json)
-    say(f"Wrote {out}.")
+    with publishing(context, out, "dataset"):
+        summary = prepare(
+            [*dict.fromkeys(sources)],
+            out,
+            shared.data_options(context),
+            exclude=exclude or (),
+            splits=splits,
+            file_format=file_format,
+            unli=UnliVariant(unli_extremes, unli_range, unli_target_probability, unli_samples, seed),
+            overwrite=overwrite,
+        )
+        print_summary(summary, as_json)
+        say(f"Wrote {out}.")
+
+
+@app.command()
+def push(
+    context: Context,
+    path: Annotated[Path, Argument(metavar="DIR", help="A saved model or ensemble, or a prepared dataset or file.")],
+    repo_id: Annotated[str, Argument(metavar="REPO", help="Such as my-name/my-model. It is created if need be.")],
+    private: shared.Private = False,
+    revision: shared.Revision = None,
+    create_pr: shared.CreatePr = False,
+    token: shared.Token = None,
+    push_report: shared.PushReport = False,
+) -> None:
+    """Push what is already saved to the Hub, in one commit."""
+    push_and_tell(context, path, destination_of(context, repo_id))
+
+
+@app.command()
+def push_metrics(
+    context: Context,
+    namespace: Annotated[str, Argument(metavar="NAMESPACE", help="Your name on the Hub, or an organisation's.")],
+    private: shared.Private = False,
+    revision: shared.Revision = None,
+    create_pr: shared.CreatePr = False,
+    token: shared.Token = None,
+) -> None:
+    """Publish the metrics as Spaces, for evaluate.load("NAMESPACE/jsd")."""
+    from ..workflows.push import push_metrics
+
+    for commit in push_metrics(destination_of(context, namespace, "space")):
+        tell_of(commit)

@@ -14,8 +14,11 @@ from ..core.labels import NLI_CLASSES
 from ..targets import smooth_labels
 from .load import as_dataset, load_annotations, load_texts
 from .names import UNLI_PROBABILITY
+from .provenance import recorded_in
 from .reading.sources import Source, source_name
 from .rows import arrow_rows, exclude_rows, join_datasets, matrix_of, sample_rows, take_rows
+
+_NAME_OF = {"snli": "SNLI", "mnli": "MultiNLI", "unli": "UNLI"}
 
 
 def build_ambinli(
@@ -95,9 +98,8 @@ class UnliVariant:
             shares = matrix_of(dataset, "label_dist")
             smoothed = smooth_labels(shares.argmax(axis=1), 3, target_probability=self.target_probability)
             column = pa.array(list(np.where(is_extreme[:, None], smoothed, shares)))
-            dataset = as_dataset(
-                rows.set_column(rows.column_names.index("label_dist"), "label_dist", column), dataset.features
-            )
+            rows = rows.set_column(rows.column_names.index("label_dist"), "label_dist", column)
+            dataset = as_dataset(rows, dataset.features, corpora=recorded_in(dataset.info))
         if self.samples is not None and self.samples > len(dataset):
             raise AmbiNLIError(f"UNLI has {len(dataset):,} rows here, fewer than the {self.samples:,} asked for.")
         return sample_rows(dataset, self.samples, self.seed)
@@ -123,4 +125,7 @@ def _load_corpus(source: Source, corpus: str) -> Dataset:
         warn(f"{name} has gold labels only, and AmbiNLI is made of votes. Use the corpus's own release.")
     rows = arrow_rows(dataset)
     rows = rows.drop_columns("corpus") if "corpus" in rows.column_names else rows
-    return as_dataset(rows.append_column("corpus", pa.repeat(corpus, len(rows))), {"label": dataset.features["label"]})
+    rows = rows.append_column("corpus", pa.repeat(corpus, len(rows)))
+    return as_dataset(
+        rows, {"label": dataset.features["label"]}, corpora=recorded_in(dataset.info) or [_NAME_OF[corpus]]
+    )

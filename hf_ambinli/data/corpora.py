@@ -1,5 +1,6 @@
 """Corpora and tools' exports, each a short description of how its table differs from a plain one."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +12,7 @@ from ..core.errors import AmbiNLIError, warn
 from ..core.labels import NLI_CLASSES
 from . import names
 from .cells import read_number
+from .provenance import MEDNLI, MEDNLI_ID, credits_for, mentioned_in
 from .reading.catalog import ABDUCTIVE_REFUSAL
 from .reading.exports import CANCELLED_COLUMN, nests_fields
 from .reading.records import table_from_records
@@ -74,6 +76,10 @@ CORPORA = (
     Corpus("a Mechanical Turk batch", ["HITId", "AssignmentStatus"], tidy=_drop_rejected_work),
     Corpus("a Label Studio export", [CANCELLED_COLUMN], tidy=_count_cancelled),
 )
+# SNLI's, without those on its captions and its votes.
+_MEDNLI_COLUMNS = {"pairID", "gold_label"} | {
+    f"sentence{number}{form}" for number in (1, 2) for form in ("", "_parse", "_binary_parse")
+}
 
 
 def recognise(table: Table) -> Table:
@@ -83,7 +89,7 @@ def recognise(table: Table) -> Table:
     if nests_fields([column.name for column in table.rows.schema if pa.types.is_struct(column.type)]):
         records = (row for batch in table.rows.to_batches(10_000) for row in batch.to_pylist())
         table = replace(table, rows=table_from_records(enumerate(records), table.name, table.unit).rows)
-    table = replace(table, is_recognised=True)
+    table = _with_corpora(replace(table, is_recognised=True))
     corpus = next((corpus for corpus in CORPORA if all(map(table.find, corpus.marks))), None)
     if corpus is None:
         return _as_unli_from_the_hub(table)
@@ -94,7 +100,19 @@ def recognise(table: Table) -> Table:
     table = replace(
         table, rows=rows, classes=[*corpus.classes] if corpus.classes else None, notes=(corpus.name, *table.notes)
     )
+    table = table.crediting(credit.name for credit in credits_for([corpus.name]))
     return corpus.tidy(table) if corpus.tidy else table
+
+
+def _with_corpora(table: Table) -> Table:
+    """Take in the column that `prepare` writes, and know MedNLI under any file name."""
+    if column := table.find(names.SOURCE_CORPORA):
+        rows = table.rows
+        cells = pc.list_flatten(rows[column]) if pa.types.is_list(rows[column].type) else rows[column]
+        table = replace(table, rows=rows.drop_columns(column)).crediting(mentioned_in(str(cells.unique().to_pylist())))
+    first_id = table.id_column and table.rows[table.id_column][0].as_py()
+    is_mednli = set(table.columns) == _MEDNLI_COLUMNS or re.search(MEDNLI_ID, str(first_id))
+    return table.crediting([MEDNLI.name]) if is_mednli else table
 
 
 def _as_unli_from_the_hub(table: Table) -> Table:

@@ -19,6 +19,7 @@ from .classes import LABELS_OPTION
 from .corpora import recognise
 from .items import Items
 from .layouts import find_layout
+from .provenance import citation_for
 from .reading.options import ReadOptions
 from .reading.sources import Source, is_path, read_table
 from .table import Table, encode, first_rows, group_rows, is_constant_within
@@ -59,7 +60,8 @@ def load_annotations(
     Returns:
         The columns `id`, `text`, `text_pair` (for pairs), `label` (a `ClassLabel`), `label_dist` (K shares, unless
         there are only hard labels) and `label_count` (K counts, where known), then the source's other plain columns.
-        Its `info.description` says what was recognised, and a warning counts whatever is left out.
+        Its `info.description` says what was recognised, and `info.citation` credits any public corpus. A warning
+        counts whatever is left out.
 
     Example:
         >>> row = {"premise": "She ran.", "hypothesis": "She was late.", "votes": ["n", "n", "n", "e"]}
@@ -89,7 +91,8 @@ def load_annotations(
         logger.info("%s: %s. %s rows.", table.name, description, f"{len(votes.rows):,}")
     columns = read_inputs(table, texts, votes.rows) | _vote_columns(votes) | others
     features = {name: table.features[name] for name in others if name in table.features}
-    return as_dataset(pa.table(columns), features | {"label": ClassLabel(names=votes.classes)}, description)
+    features["label"] = ClassLabel(names=votes.classes)
+    return as_dataset(pa.table(columns), features, description, table.corpora)
 
 
 def load_texts(source: Source, text_columns: Sequence[str] | None = None, *, each_id_once: bool = False) -> Dataset:
@@ -120,8 +123,11 @@ def open_table(source: Source, options: ReadOptions) -> Table:
     return table
 
 
-def as_dataset(rows: pa.Table, features: Mapping[str, Any], description: str = "") -> Dataset:
-    info = DatasetInfo(description, features=Features({**Features.from_arrow_schema(rows.schema), **features}))
+def as_dataset(
+    rows: pa.Table, features: Mapping[str, Any], description: str = "", corpora: Collection[str] = ()
+) -> Dataset:
+    features = Features({**Features.from_arrow_schema(rows.schema), **features})
+    info = DatasetInfo(description, citation_for(corpora), features=features)
     # Left to itself, `datasets` would copy and hash every row for a fingerprint.
     return Dataset(rows, info=info, fingerprint=uuid.uuid4().hex[:16])
 

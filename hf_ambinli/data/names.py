@@ -30,8 +30,9 @@ ANNOTATOR = tuple(
 )
 # In a table with a row for each item and class: how many voted so.
 WEIGHT = ("count", "n", "freq", "frequency", "size")
-# What `prepare` writes where a format has no place for the classes.
+# What `prepare` writes where a format has no place for the classes, or for the corpora that the rows come from.
 CLASS_NAMES = "label_names"
+SOURCE_CORPORA = "source_corpora"
 UNLI_PROBABILITY = "unli_probability"
 VOTE_TOTAL = "number_of_votes"
 

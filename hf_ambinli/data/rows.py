@@ -12,7 +12,10 @@ from ..core.arrays import Floats
 from ..core.errors import AmbiNLIError, listed, warn
 from ..core.labels import class_keys
 from ..targets import one_hot
+from .corpora import recognise
 from .load import as_dataset, load_annotations
+from .names import SOURCE_CORPORA
+from .provenance import MEDNLI, holds_mednli, recorded_in
 from .reading.records import join_tables
 from .table import Table
 
@@ -22,7 +25,16 @@ def arrow_rows(dataset: Dataset) -> pa.Table:
 
 
 def take_rows(dataset: Dataset, rows: NDArray[np.intp]) -> Dataset:
-    return as_dataset(arrow_rows(dataset).take(rows), dataset.features, dataset.info.description)
+    info = dataset.info
+    return as_dataset(arrow_rows(dataset).take(rows), dataset.features, info.description, recorded_in(info))
+
+
+def corpora_of(dataset: Dataset) -> frozenset[str]:
+    """The public corpora that the rows come from. It reads every text, so it is for just before publishing."""
+    rows = arrow_rows(dataset)
+    marks = rows.select([name for name in rows.column_names if name in ("id", SOURCE_CORPORA)])
+    corpora = recorded_in(dataset.info) | recognise(Table.of("the dataset", marks)).corpora
+    return corpora | {MEDNLI.name} if holds_mednli(rows) else corpora
 
 
 def sample_rows(dataset: Dataset, max_samples: int | None, seed: int) -> Dataset:
@@ -100,12 +112,13 @@ def join_datasets(parts: Sequence[Dataset], names: Sequence[str]) -> Dataset:
         if has_votes and "label_dist" not in part.features:
             warn(f"{name} has no votes, so each of its rows counts as unanimous.")
             rows = rows.append_column("label_dist", pa.array(list(one_hot(rows["label"].to_numpy(), len(classes)))))
-        tables.append(Table.of(name, rows))
-    joined = join_tables(tables).rows
+        tables.append(Table.of(name, rows, corpora=recorded_in(part.info)))
+    stacked = join_tables(tables)
+    joined = stacked.rows
     schema = [
         name
         for name in ("id", "text", "text_pair", "label", "label_dist", "label_count")
         if name in joined.column_names
     ]
     joined = joined.select([*schema, *(name for name in joined.column_names if name not in schema)])
-    return as_dataset(joined, {"label": parts[0].features["label"]})
+    return as_dataset(joined, {"label": parts[0].features["label"]}, corpora=stacked.corpora)

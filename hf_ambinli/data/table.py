@@ -1,6 +1,6 @@
 """Named Arrow columns, with what an error needs to point at a row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -33,6 +33,8 @@ class Table:
     # What the source was recognised as.
     notes: tuple[str, ...] = ()
     is_recognised: bool = False
+    # The names of the public corpora that its rows come from.
+    corpora: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, name: str, rows: pa.Table, **details: Any) -> Self:
@@ -62,6 +64,9 @@ class Table:
 
     def noting(self, note: str) -> Self:
         return replace(self, notes=(*self.notes, note))
+
+    def crediting(self, corpora: Iterable[str]) -> Self:
+        return replace(self, corpora=self.corpora.union(corpora))
 
     def setting(self, name: str, values: Any) -> Self:
         rows = self.rows.drop_columns(name) if name in self.columns else self.rows

@@ -94,18 +94,15 @@ def model_card(
     takes_pairs = are_nli(classes) or bool(settings.get("fitted_on_pairs"))
     fit_data = [data.partition(":")[0] for data in as_list(settings.get("fitted_on")) if "/" in data]
     results = evidence.eval_results(is_this_model)
-    entries = {"library_name": "transformers", "pipeline_tag": "text-classification"}
-    entries |= (inherited_licence(sources) if "license" not in metadata else {}) | dict(metadata)
-    data = ModelCardData(
-        **entries
-        | {
-            "tags": ["hf-ambinli", *metadata["tags"]],
-            "datasets": [*dict.fromkeys([*metadata.get("datasets", ()), *fit_data, *evidence.hub_datasets])] or None,
-            "widget": [_EXAMPLE if takes_pairs else {"text": _EXAMPLE["text"]}],
-            "model_name": name if results else None,
-            "eval_results": results or None,
-        }
-    )
+    entries: dict[str, Any] = {"library_name": "transformers", "pipeline_tag": "text-classification"}
+    entries |= {} if "license" in metadata else inherited_licence(sources)
+    entries |= {
+        **metadata,
+        "tags": ["hf-ambinli", *metadata["tags"]],
+        "datasets": [*dict.fromkeys([*metadata.get("datasets", ()), *fit_data, *evidence.hub_datasets])] or None,
+        "widget": [_EXAMPLE if takes_pairs else {"text": _EXAMPLE["text"]}],
+    }
+    data = ModelCardData(**entries, model_name=name if results else None, eval_results=results or None)
     return render(
         template,
         data,
@@ -116,7 +113,7 @@ def model_card(
         takes_pairs=takes_pairs,
         licences=as_list(data.license),
         evidence=evidence,
-        tables=evidence.tables(label),
+        tables=evidence.tables(label, is_this_model),
         **values,
     )
 
@@ -127,5 +124,6 @@ def _read_config(directory: Path) -> dict[str, Any]:
 
 def _ensemble_label(row: Row) -> str:
     if row["variant"] == "ensemble":
-        return f"{'This ensemble' if row.get('saved') else 'Ensemble'}: {row.get('strategy', row['model'])}"
+        title = "This ensemble" if row.get("saved") else "Ensemble"
+        return f"{title}: {row['strategy']}" + (", fitted" if row["fitted"] else "")
     return str(row["model"]) + (", calibrated" if row["variant"] == "calibrated" else "")

@@ -2,10 +2,9 @@
 
 import shlex
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +38,11 @@ class Destination:
             raise AmbiNLIError(f"A push takes {listed(known)}, and not {listed(unknown)}.")
         return cls(repo_id, repo_type, **options)
 
+    @property
+    def branch(self) -> str | None:
+        """The revision, if a reader has to name it and it is no pull request."""
+        return None if self.revision in (None, "main") or str(self.revision).startswith("refs/") else self.revision
+
     def opened(self) -> Self:
         """Create the repository if need be, which is the only sure test of permission. Return it by its full id."""
         try:
@@ -61,23 +65,22 @@ class Destination:
                 )
         return replace(self, repo_id=url.repo_id)
 
-    def commit(self, files: Mapping[str, Path | bytes], card: Card | None, replaces: Collection[str]) -> CommitInfo:
-        """Add the files and the card, and delete any others that match a pattern in `replaces`, all in one commit."""
+    def commit(
+        self, files: Mapping[str, Path | bytes], card: Card | None, replaced: Callable[[list[str]], list[str]]
+    ) -> CommitInfo:
+        """Add the files and the card, and delete those that `replaced` picks of the others, in one commit."""
         api, repo_id, kind = HfApi(token=self.token), self.repo_id, self.repo_type
         with self._explained():
-            if self.revision and not self.revision.startswith("refs/"):
-                branches = api.list_repo_refs(repo_id, repo_type=kind).branches
-                if self.revision not in [branch.name for branch in branches]:
-                    api.create_branch(repo_id, branch=self.revision, repo_type=kind, exist_ok=True)
+            if self.branch:
+                api.create_branch(repo_id, branch=self.branch, repo_type=kind, exist_ok=True)
             head = api.repo_info(repo_id, repo_type=kind, revision=self.revision).sha
             present = api.list_repo_files(repo_id, repo_type=kind, revision=head)
             if card is not None:
-                is_branch = self.revision not in (None, "main") and not str(self.revision).startswith("refs/")
-                card = naming_repo(card, repo_id, self.revision if is_branch else None)
+                card = naming_repo(card, repo_id, self.branch)
                 if CARD_NAME in present:
                     card = card.keeping_additions_to(self._card_at(api, head))
                 files = {**files, CARD_NAME: str(card).encode()}
-            stale = (name for name in present if name not in files and any(fnmatchcase(name, p) for p in replaces))
+            stale = [name for name in replaced(present) if name not in files]
             return api.create_commit(
                 repo_id,
                 [*map(CommitOperationDelete, stale), *(CommitOperationAdd(*file) for file in files.items())],
@@ -91,18 +94,17 @@ class Destination:
             )
 
     @contextmanager
-    def pushing_again(self, path: Path, *flags: str) -> Iterator[None]:
-        """Add to a failure the command that pushes what is saved at `path`."""
+    def pushing_again(self, path: Path | None, *flags: str) -> Iterator[None]:
+        """Add to a failure the command that pushes what is saved at `path`, or else the metrics."""
         try:
             yield
         except (AmbiNLIError, ConnectionError) as error:
-            if isinstance(error, NeverPushed):
-                raise
-            words = ["hf-ambinli", "push", str(path.expanduser().absolute()), self.repo_id, *flags]
+            command = ["push-metrics"] if path is None else ["push", str(path.expanduser().absolute())]
+            words = ["hf-ambinli", *command, self.repo_id, *flags]
             words += ["--private"] * bool(self.private) + ["--create-pr"] * self.create_pr
             words += ["--revision", self.revision] if self.revision else []
             words += ["--token", "YOUR_TOKEN"] if isinstance(self.token, str) else []
-            raise type(error)(f"{error}\nEverything is saved. To push it again:\n  {shlex.join(words)}") from error
+            raise type(error)(f"{error}\nNothing is lost. To push again:\n  {shlex.join(words)}") from error
 
     def _card_at(self, api: HfApi, commit: str | None) -> Card:
         with tempfile.TemporaryDirectory() as cache:
@@ -140,7 +142,3 @@ class Destination:
         if status in (409, 412, 429) or status >= 500:
             return ConnectionError(f"The Hub could not take the push to {self.repo_id} ({said}). Try again later.")
         return AmbiNLIError(f"The Hub refused the push to {self.repo_id} ({said}). Check the id and the revision.")
-
-
-class NeverPushed(AmbiNLIError):
-    """A refusal that pushing again would only repeat."""

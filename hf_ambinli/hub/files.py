@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import AmbiNLIError, first_line, warn
-from .evidence import PICTURE_NAME, REPORT_NAME, RESULTS_NAME, without_paths
+from .evidence import PICTURE_NAME, REPORT_NAME, RESULTS_NAME, report_without_paths, without_paths
 from .merging import Card, as_list
 from .names import hub_id
 from .saving import MANIFEST_NAME, MODEL_FILES, our_files
@@ -42,6 +42,8 @@ def model_files(folder: Path, card: Card | None) -> list[str]:
     folders = ["", *(f"{name}/" for name in member_folders(config))]
     names = names_in(folder)
     picked = matching(names, (place + name for place in folders for name in (*LOADED_FILES, "LICENSE*", "NOTICE*")))
+    if not matching(picked, ("*.safetensors", "*.bin")):
+        raise AmbiNLIError(f"{folder} has a config but no weights. Give the folder of a saved model or ensemble.")
     if "auto_map" in config:
         written = our_files(folder) if (folder / MANIFEST_NAME).is_file() else names
         picked += [name for name in written if name.endswith(".py") and name[: name.rfind("/") + 1] in folders]
@@ -55,15 +57,15 @@ def member_folders(config: dict[str, Any]) -> list[str]:
 
 def public_content(path: Path, card: Card | None) -> Path | bytes:
     """The file, or its content without local paths and tokens."""
+    # The card was written where the paths were typed, so it knows which names are on the Hub.
+    hub_ids = [name for key in ("base_model", "datasets") for name in as_list(card and card.metadata.get(key))]
+    if path.name == REPORT_NAME:
+        report, results = path.read_text(encoding="utf-8"), read_json(path.with_name(RESULTS_NAME))
+        return report_without_paths(report, results, hub_ids).encode()
     if not (path.name.endswith("config.json") or path.name in (RESULTS_NAME, "trainer_state.json")):
         return path
     content = read_json(path)
-    if path.name == RESULTS_NAME:
-        # The card was written where the paths were typed, so it knows which names are on the Hub.
-        metadata = card.metadata if card else {}
-        public = without_paths(content, [*as_list(metadata.get("base_model")), *as_list(metadata.get("datasets"))])
-    else:
-        public = _without_private_entries(content)
+    public = without_paths(content, hub_ids) if path.name == RESULTS_NAME else _without_private_entries(content)
     if (base := public.get("base_model_name_or_path")) and not hub_id(base):
         warn(
             f"The adapter's base model is the local folder {base}, so it is pushed without naming one. To load it by "
@@ -93,7 +95,7 @@ def _without_private_entries(config: dict[str, Any]) -> dict[str, Any]:
         return isinstance(value, str) and bool(is_file or _PRIVATE_KEY.fullmatch(key))
 
     return {
-        # Below `label2id`, the keys are the user's classes.
+        # Not everywhere: in `label2id` the keys are the user's classes.
         key: _without_private_entries(value) if key.endswith("_config") and isinstance(value, dict) else value
         for key, value in config.items()
         if not is_private(key, value)

@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from pprint import pformat
 from typing import Any, Self
 
-import yaml
 from huggingface_hub import CardData, RepoCard
 
 from ..core.errors import AmbiNLIError, first_line
@@ -42,7 +42,8 @@ class Card:
         has_metadata = re.match(r"\s*---\n.*?\n---[ \t]*(\n|$)", content, re.S)
         try:
             card = RepoCard(content if has_metadata else f"---\n{{}}\n---\n{content}")
-        except (yaml.YAMLError, ValueError, TypeError) as error:
+        except Exception as error:
+            # The card class lets through its YAML parser's errors, besides its own.
             raise AmbiNLIError(f"{name} has broken metadata ({first_line(error)}). Correct its YAML.") from None
         text, stamp, appendix = [*_STAMP_PATTERN.split(card.text, maxsplit=1), "", ""][:3]
         return cls(card.data.to_dict(), _paragraphs(text), frozenset(stamp.split()), (*_paragraphs(appendix),))
@@ -139,5 +140,5 @@ def _subject(key: str, entry: Any) -> Any:
 
 def _fingerprint(part: Any) -> str:
     # Editors change the spacing, and the order of keys.
-    text = " ".join(part.split()) if isinstance(part, str) else yaml.safe_dump(part, sort_keys=True)
+    text = " ".join(part.split()) if isinstance(part, str) else pformat(part)
     return hashlib.sha256(text.encode()).hexdigest()[:6]

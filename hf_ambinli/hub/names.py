@@ -4,11 +4,14 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path, PureWindowsPath
 
+from datasets import Dataset
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
+from ..data.provenance import credits_for, recorded_in
 from ..data.reading.files import DATA_SUFFIXES
+from ..data.reading.sources import is_path
 
 
 def hub_id(name: str) -> str | None:
@@ -32,6 +35,13 @@ def dataset_id(name: str) -> str | None:
 def public_name(name: str) -> str:
     """An id on the Hub as it is, and of a path only the last part."""
     return name if dataset_id(name) else _last_part(name)
+
+
+def data_name(source: object, dataset: Dataset) -> str | None:
+    """Rows that were passed as an object are named by the corpora that they come from, if any."""
+    if is_path(source):
+        return public_name(str(source))
+    return " and ".join(credit.name for credit in credits_for(recorded_in(dataset.info))) or None
 
 
 def public_names(names: Iterable[str], hub_ids: Collection[str]) -> dict[str, str]:

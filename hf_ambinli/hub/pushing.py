@@ -1,15 +1,16 @@
 """Push a saved model or ensemble in one commit."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import CommitInfo
 
+from ..core.ensemble_format import carried_code
 from .destination import Destination
 from .evidence import REPORT_NAME
-from .files import EVIDENCE_FILES, LOADED_FILES, model_files, names_in, public_content
+from .files import EVIDENCE_FILES, LOADED_FILES, matching, names_in, public_content
 from .merging import CARD_NAME, Card
 from .saving import our_files
 
@@ -27,15 +28,13 @@ def push_model(save: Callable[[Path], None], repo_id: str, **kwargs: Any) -> Com
         return push_files(destination, {name: folder / name for name in names}, card_in(folder))
 
 
-def push_saved_model(folder: Path, destination: Destination, *, with_report: bool = False) -> CommitInfo:
-    card = card_in(folder)
-    names: Iterable[str] = [*model_files(folder, card), *[REPORT_NAME] * with_report]
-    return push_files(destination, {name: folder / name for name in names}, card)
-
-
 def push_files(destination: Destination, files: Mapping[str, Path], card: Card | None) -> CommitInfo:
     contents = {name: public_content(path, card) for name, path in files.items()}
-    return destination.commit(contents, card, replaces=(*LOADED_FILES, *EVIDENCE_FILES))
+    # Without a new card, the old one stays, and so does what it shows.
+    evidence = EVIDENCE_FILES if card else ()
+    return destination.commit(
+        contents, card, lambda present: _of_an_earlier_model(present) + matching(present, evidence)
+    )
 
 
 def card_in(folder: Path) -> Card | None:
@@ -44,3 +43,10 @@ def card_in(folder: Path) -> Card | None:
     card = Card.load(folder / CARD_NAME)
     # The first cards had no fingerprints.
     return card.claimed() if not card.ours and CARD_NAME in our_files(folder) else card
+
+
+def _of_an_earlier_model(present: list[str]) -> list[str]:
+    members = matching(present, (f"member-[0-9]*/{name}" for name in LOADED_FILES))
+    # Without members, a file such as models.py is the user's own.
+    code = [file.name for file in carried_code()] if members else []
+    return members + matching(present, (*LOADED_FILES, *code))

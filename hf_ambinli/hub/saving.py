@@ -140,10 +140,10 @@ def _carry_over_card(old_path: Path, new_path: Path, is_unedited: bool) -> bool:
         old, new = Card.load(old_path), Card.load(new_path)
     except AmbiNLIError:
         return False
-    if old.ours and new.ours:
+    if new.ours and (old.ours or (old.metadata and not is_unedited)):
         new.keeping_additions_to(old).save(new_path)
         return True
-    # A README that never was a card of ours may be about something else.
+    # A README without metadata is no card, and may be about something else.
     return is_unedited
 
 

@@ -1,6 +1,8 @@
 """Fill the templates in hub_cards/, in which every value stays plain text."""
 
+import json
 import re
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
@@ -29,9 +31,12 @@ def render(template: str, metadata: CardData, **values: Any) -> Card:
 
 def naming_repo(card: Card, repo_id: str, revision: str | None) -> Card:
     """The card, with its snippet loading from the given place."""
-    place = f'"{repo_id}"' + (f", revision={revision!r}".replace("'", '"') if revision else "")
+    place = f'"{repo_id}"' + (f", revision={json.dumps(revision)}" if revision else "")
     call = re.compile(r'(pipeline\("text-classification", |load_dataset\()"[^"]*"(, revision="[^"]*")?')
-    return card.edited(lambda paragraph: call.sub(lambda match: match[1] + place, paragraph))
+    card = card.edited(lambda paragraph: call.sub(lambda match: match[1] + place, paragraph))
+    # Pushed back to where it came from, a model would be its own base.
+    is_own_base = card.metadata.get("base_model") == repo_id
+    return replace(card, metadata=card.metadata | {"base_model": None}) if is_own_base else card
 
 
 def _as_text(value: Any) -> Any:

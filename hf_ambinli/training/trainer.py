@@ -1,28 +1,37 @@
 """The trainer that learns from votes."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import nullcontext
+from inspect import signature
+from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import run_as_future
 from torch.utils.data import DataLoader
 from transformers import Trainer
 from transformers.modeling_outputs import SequenceClassifierOutput
-from transformers.trainer_utils import EvalLoopOutput, default_compute_objective
+from transformers.trainer_utils import EvalLoopOutput, HubStrategy, default_compute_objective
+from transformers.utils import PushInProgress
 
 from ..calibration.record import CONFIG_KEY
 from ..calibration.scaler import TemperatureScaler
 from ..core.errors import AmbiNLIError, warn
 from ..core.models import base_model_of, class_names
+from ..hub.licences import fetch_card
+from ..hub.merging import as_list
 from ..scoring import compute_metrics
 from ..scoring.formulas import LOWER_IS_BETTER
 from ..targets import as_target_probability
 from .batch import BatchTargets, has_targets_built, ignoring_repeats, model_inputs
 from .calibrate import calibrate_trainer
+from .card import Evaluations, write_trainer_card
 from .collator import TargetsAroundCollator
 from .evaluation import Gathered, score_logits
 from .feed import EVALUATION_DATA, TRAINING_DATA, Feed
 from .loss import SoftLabelLoss
+from .pushing import card_left_alone, destination_of, push_checkpoint, push_output
 from .reader import TargetReader
 from .scan import check_targets, has_targets, transform_drops_votes, with_targets_shown
 
@@ -48,6 +57,8 @@ class SoftLabelTrainer(Trainer):
     loss_is_scaled_for_ga = True
     model: Any
     _signature_columns: Any
+    hub_model_id: Any
+    push_in_progress: Any
 
     def __init__(
         self,
@@ -62,6 +73,9 @@ class SoftLabelTrainer(Trainer):
         self._feed = Feed(self, label_column or getattr(self.data_collator, "label_column", None), label_order)
         self._gathered = Gathered(self.accelerator)
         self._added_metrics: set[str] = set()
+        self._evaluations = Evaluations()
+        # Not known before the first step.
+        self._has_trained_on_votes: bool | None = None
         # Wherever the targets come from, batches carry them under this name.
         self.label_names = ["labels"]
         self._feed.reader_for(self.train_dataset, TRAINING_DATA)
@@ -98,6 +112,67 @@ class SoftLabelTrainer(Trainer):
         """
         return calibrate_trainer(self, self._feed, eval_dataset, fit_kwargs)
 
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        """Write README.md, and the picture of the current weights' evaluation. It takes the stock arguments.
+
+        What people have added to an earlier card stays.
+        """
+        options = signature(super().create_model_card).bind(*args, **kwargs).arguments
+        method = {
+            "rows": len(self.train_dataset) if isinstance(self.train_dataset, Sized) else None,
+            "on_votes": self._has_trained_on_votes,
+            "has_own_loss": self._has_own_loss or self.compute_loss_func is not None,
+            "target_probability": self._training_loss.target_probability,
+            "confidence_penalty": self._training_loss.confidence_penalty,
+        }
+        if self.is_world_process_zero():
+            write_trainer_card(self, self._evaluations, method, **options)
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        """With `push_to_hub=True` the constructor calls this, so a wrong token is found before the training."""
+        if self.is_world_process_zero():
+            self.hub_model_id = destination_of(self.args, token=token, private=private).opened().repo_id
+            self.push_in_progress = None
+
+    def push_to_hub(
+        self,
+        commit_message: str | None = "End of training",
+        blocking: bool = True,
+        token: str | None = None,
+        revision: str | None = None,
+        private: bool | None = None,
+        *,
+        create_pr: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Save the model and its card, and push them to `args.hub_model_id` in one commit, as the stock method does.
+
+        `training_args.bin`, which holds the token, and files of data stay local. `kwargs` go to `create_model_card`.
+        """
+        self.callback_handler.on_push_begin(self.args, self.state, self.control)
+        self.save_model(_internal_call=True)
+        if not self.is_world_process_zero():
+            return None
+        options = {"token": token, "revision": revision, "private": private, "create_pr": create_pr}
+        destination = destination_of(self.args, self.hub_model_id, commit_message=commit_message, **options)
+        fetch_card(self.model.name_or_path, token=destination.token)
+        tags = [*as_list(kwargs.get("tags")), *(getattr(self.model, "model_tags", None) or ())]
+        self.create_model_card(**{"model_name": destination.repo_id.rpartition("/")[2]} | kwargs | {"tags": tags})
+        directory = Path(str(self.args.output_dir))
+        with destination.pushing_again(directory):
+            destination = destination.opened()
+        self.hub_model_id = destination.repo_id
+        # The client's one background thread takes its jobs in turn, so this follows any checkpoint.
+        push = run_as_future(push_output, directory, destination)
+        return push.result() if blocking else push
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        is_adapter = hasattr(self.model, "peft_config") and self.args.should_save
+        with card_left_alone(Path(str(output_dir or self.args.output_dir))) if is_adapter else nullcontext():
+            super().save_model(output_dir, _internal_call=True)
+        if self.args.push_to_hub and not _internal_call:
+            self.push_to_hub("Model save")
+
     def hyperparameter_search(
         self, hp_space: Any = None, compute_objective: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
@@ -128,6 +203,7 @@ class SoftLabelTrainer(Trainer):
                     self._feed.note_votes_dropped("the script's own data loader")
             targets = self._targets_of(batch)
             rows += targets.is_labelled.sum().to(device)
+            self._has_trained_on_votes = self._has_trained_on_votes or bool(targets.trains_on_votes.any())
             takes_hard_labels = self._training_loss.target_probability is not None
             self._feed.note_training_targets(
                 targets, takes_hard_labels=takes_hard_labels, has_own_loss=self._has_own_loss
@@ -181,6 +257,7 @@ class SoftLabelTrainer(Trainer):
         if (rows := self._gathered.labelled_rows()) is None:
             return output
         logits, targets = rows
+        self._evaluations.add(self, prefix, logits, targets)
         ours = {f"{prefix}_{name}": value for name, value in score_logits(logits, targets).items()}
         theirs = output.metrics or {}
         # A script's own metric keeps its name. Our `compute_metrics` would see only the hard labels.
@@ -191,8 +268,20 @@ class SoftLabelTrainer(Trainer):
             metrics[f"{prefix}_loss"] = self._evaluation_loss.total(logits, targets).item() / len(logits)
         return output._replace(metrics=metrics)
 
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        """Private in Trainer, where it would push the token and local paths with every checkpoint."""
+        args, state = self.args, self.state
+        if not self.is_world_process_zero() or args.hub_strategy == HubStrategy.END:
+            return
+        if args.hub_always_push or self.push_in_progress is None or self.push_in_progress.is_done():
+            self.callback_handler.on_push_begin(args, state, self.control)
+            message = f"Training in progress, step {state.global_step}"
+            destination = destination_of(args, self.hub_model_id, commit_message=message)
+            jobs: Any = [push_checkpoint(Path(checkpoint_folder), args.hub_strategy, destination)]
+            self.push_in_progress = PushInProgress(jobs)
+
     def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> DataLoader[Any]:
-        """The one private method of Trainer that is overridden: every loader is built here."""
+        """Private in Trainer, but every loader is built here."""
         is_training = kwargs.get("is_training", False)
         data_name = TRAINING_DATA if is_training else EVALUATION_DATA
         reader = self._feed.reader_for(dataset, data_name)

@@ -12,11 +12,13 @@ from ..core.errors import warn
 from ..core.models import class_names, pick_device
 from ..data.alignment import align
 from ..data.rows import shares_text, text_rows
+from ..hub.licences import fetch_card
+from ..hub.reports import note_quoted_corpora
 from ..hub.saving import MODEL_FILES, staged_directory
 from ..inference import Runner
 from ..loading import find_tokenizer, load_model
 from .options import LabelOrders, NamedDataset
-from .results import RESULTS_NAME, Results
+from .results import OUTPUT_FILES, Results
 
 
 def calibrate(
@@ -35,8 +37,9 @@ def calibrate(
 ) -> Results:
     fitter = Fitter(method, objective, seed)
     orders, target_device = LabelOrders(label_orders, [name]), pick_device(device)
-    with staged_directory(out, (*MODEL_FILES, RESULTS_NAME), overwrite=overwrite) as staging:
+    with staged_directory(out, (*MODEL_FILES, *OUTPUT_FILES), overwrite=overwrite) as staging:
         model = load_model(name)
+        fetch_card(name)
         runner = Runner(find_tokenizer(model, name), max_length, target_device)
         classes = orders.classes_of(name, class_names(model))
         fit_alignment, *alignments = (align(data.dataset, data.name, classes, name) for data in (fit, *evaluations))
@@ -57,6 +60,10 @@ def calibrate(
             raw = results.add(alignment, "raw", softmax(before))
             results.add(alignment, "calibrated", softmax(after), against=raw, **details)
 
-        foldable.save(foldable.fold(head, record, classes), runner.tokenizer, staging)
+        # First, since the card shows them.
         results.save(staging)
+        results.save_picture(staging)
+        note_quoted_corpora(staging, (data.dataset for data in evaluations))
+        folded = foldable.fold(head, record.naming_data(fit.name, fit.dataset), classes)
+        foldable.save(folded, runner.tokenizer, staging)
     return results

@@ -10,7 +10,8 @@ from datasets import Dataset, DatasetDict
 
 from ..core.errors import AmbiNLIError, check_choice, warn
 from ..data.ambinli import UnliVariant
-from ..data.names import CLASS_NAMES, UNLI_PROBABILITY
+from ..data.names import CLASS_NAMES, SOURCE_CORPORA, UNLI_PROBABILITY
+from ..data.provenance import recorded_in
 from ..data.rows import exclude_rows, join_datasets, shares_text
 from ..data.splits import parse_split_shares, split_rows
 from ..data.summary import summarise
@@ -60,6 +61,8 @@ def prepare(
         else:
             files = {staging / f"{name}.{file_format}": part for name, part in parts.items()} or {staging: dataset}
             for path, part in files.items():
+                if corpora := sorted(recorded_in(part.info)):
+                    part = part.add_column(SOURCE_CORPORA, [corpora] * len(part))
                 _write_json_lines(part, path) if file_format == "jsonl" else part.to_parquet(path)
     return {"format_version": 1, **summarise(dataset), "splits": {name: len(part) for name, part in parts.items()}}
 

@@ -16,6 +16,7 @@ import pyarrow.parquet
 
 from ...core.errors import AmbiNLIError, first_line, listed
 from .. import limits
+from ..provenance import named_by
 from ..table import Table
 from .delimited import read_delimited
 from .encoding import find_encoding
@@ -39,7 +40,8 @@ _NOT_READ = {
 def read_file(path: Path, name: str, options: ReadOptions) -> Table:
     try:
         with path.open("rb") as file:
-            return _read_stream(file if file.seekable() else io.BytesIO(file.read()), name, options, depth=0)
+            table = _read_stream(file if file.seekable() else io.BytesIO(file.read()), name, options, depth=0)
+        return table.crediting(named_by(path.resolve().as_posix()))
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError, pa.ArrowException) as error:
         raise AmbiNLIError(
             f"{name} cannot be read: {first_line(error)}. Check that it is whole and readable."
@@ -59,12 +61,18 @@ def by_preference(paths: Iterable[str]) -> list[str]:
     return sorted((path for path in paths if data_stem(path) != path), key=rank)
 
 
-def pick_files(paths: Iterable[str], split: str | None, name: str) -> list[str]:
-    """The files of an archive or a folder that make up a split, such as `R1/test.jsonl` for `test_r1`."""
+def data_files(paths: Iterable[str]) -> dict[str, str]:
+    """The files of an archive or a folder that hold data, by their stems."""
     best: dict[str, str] = {}
     for path in by_preference(paths):
         if not re.search(r"(^|/)(\.|__MACOSX|readme|licen[sc]e|results\.json)", path, re.IGNORECASE):
             best.setdefault(data_stem(path), path)
+    return best
+
+
+def pick_files(paths: Iterable[str], split: str | None, name: str) -> list[str]:
+    """The files of an archive or a folder that make up a split, such as `R1/test.jsonl` for `test_r1`."""
+    best = data_files(paths)
     picked = [path for stem, path in sorted(best.items()) if _words(split or "") <= _words(stem)]
     if not picked or (split is None and len(picked) > 1):
         raise AmbiNLIError(
@@ -117,7 +125,8 @@ def _read_zip(file: IO[bytes], name: str, options: ReadOptions, depth: int) -> T
         tables = []
         for member in members:
             with archive.open(member) as stream:
-                tables.append(_read_stream(stream, f"{name}/{member}", replace(options, split=None), depth + 1))
+                table = _read_stream(stream, f"{name}/{member}", replace(options, split=None), depth + 1)
+            tables.append(table.crediting(named_by(member)))
     return join_tables(tables)
 
 

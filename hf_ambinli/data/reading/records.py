@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ...core.errors import AmbiNLIError
 from .. import limits
+from ..provenance import joined
 from ..table import Table
 from .exports import flatten_record
 
@@ -50,6 +51,7 @@ def join_tables(tables: Sequence[Table]) -> Table:
         tables[0],
         rows=pa.table(columns),
         numbers=numbers,
+        corpora=joined(table.corpora for table in tables),
         name=" + ".join(dict.fromkeys(table.name for table in tables)),
     )
 

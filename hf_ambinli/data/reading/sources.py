@@ -12,9 +12,10 @@ import pandas
 import pyarrow as pa
 
 from ...core.errors import AmbiNLIError, first_line, listed
+from ..provenance import named_by, recorded_in
 from ..table import Table
 from .catalog import find_corpus
-from .files import DATA_SUFFIXES, pick_files, read_file
+from .files import DATA_SUFFIXES, data_files, pick_files, read_file
 from .options import ReadOptions
 from .records import join_tables, table_from_records
 
@@ -34,7 +35,22 @@ def read_table(source: Source, options: ReadOptions) -> Table:
     table = _read_named(name, options) if is_path(source) else _read_object(source, name, options.split)
     if len(table) == 0:
         raise AmbiNLIError(f"{name} is empty. Pass at least one row.")
-    return table
+    return table.crediting(named_by(name))
+
+
+def split_sources(source: Source) -> dict[str, Any]:
+    """A source for each split of a `DatasetDict`, a saved one or a folder of files. Anything else is `train`."""
+    path = _as_path(str(source)) if is_path(source) else None
+    if path and _is_saved_dataset(path):
+        source = _load_saved(path)
+    elif path and path.is_dir():
+        files = data_files(file.name for file in path.iterdir() if file.is_file())
+        if not files:
+            raise AmbiNLIError(f"{source} holds no model and no data files. Give the folder that --out named.")
+        return {stem: path / name for stem, name in files.items()}
+    if isinstance(source, datasets.DatasetDict | datasets.IterableDatasetDict):
+        return {str(name): split for name, split in source.items()}
+    return {"train": source}
 
 
 def _read_named(name: str, options: ReadOptions) -> Table:
@@ -103,7 +119,8 @@ def _read_object(source: Any, name: str, split: str | None) -> Table:
     if isinstance(source, Table):
         return source
     if isinstance(source, datasets.Dataset):
-        return Table.of(name, source.with_format("arrow")[:].replace_schema_metadata(), features=source.features)
+        rows = source.with_format("arrow")[:].replace_schema_metadata()
+        return Table.of(name, rows, features=source.features, corpora=recorded_in(source.info))
     if isinstance(source, pandas.DataFrame):
         return _read_frame(source, name)
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
@@ -114,6 +131,8 @@ def _read_object(source: Any, name: str, split: str | None) -> Table:
     table = table_from_records(
         enumerate(map(_as_record, [source] if _is_pair(source, tuple) else source)), name, "row"
     )
+    if isinstance(source, datasets.IterableDataset):
+        table = table.crediting(recorded_in(source.info))
     return replace(table, features=getattr(source, "features", None) or {})
 
 

@@ -1,0 +1,109 @@
+"""Which public corpora a dataset's rows come from: whom to credit, under what licence, and what must stay local.
+
+A `Dataset` carries this in `info.citation`, which `map`, `concatenate_datasets` and `save_to_disk` keep. The files
+that `prepare` writes carry it in a column.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import DatasetInfo
+
+
+@dataclass(frozen=True)
+class Credit:
+    name: str
+    authors: str
+    # In words, and as the Hub's metadata has it.
+    terms: str
+    licence: str = "unknown"
+    # Matches its short name, its id on the Hub, or its own files' names.
+    known_as: str = "(?!)"
+
+    @property
+    def citation(self) -> str:
+        return f"{self.name} ({self.authors})"
+
+
+OTHER = Credit("Other data", "its authors are not recorded", "not known")
+MEDNLI = Credit(
+    "MedNLI",
+    "Romanov and Shivade 2018",
+    "for credentialed users only",
+    "other",
+    r"(mednli|mli_(train|dev|test)_v1)[^/]*$|(^|/)mednli/",
+)
+CREDITS = (
+    Credit(
+        "ChaosNLI",
+        "Nie, Zhou and Bansal 2020",
+        "CC BY-NC 4.0; its texts are SNLI's and MultiNLI's",
+        "cc-by-nc-4.0",
+        r"^(earino/)?chaosnli([-_]snli|[-_]mnli([-_]m)?)?(:|$)|(^|/)chaosnli_(snli|mnli_m)\.",
+    ),
+    Credit("SNLI", "Bowman et al. 2015", "CC BY-SA 4.0", "cc-by-sa-4.0", r"^(stanfordnlp/)?snli(:|$)|(^|/)snli_1\.0"),
+    Credit(
+        "MultiNLI",
+        "Williams et al. 2018",
+        "mixed, by genre; see the corpus",
+        "other",
+        r"^(mnli|multinli|nyu-mll/multi_nli)(:|$)|(^|/)multinli_1\.0",
+    ),
+    Credit("ANLI", "Nie et al. 2020", "CC BY-NC 4.0", "cc-by-nc-4.0", r"^(facebook/)?anli(:|$)|(^|/)anli_v1\.0"),
+    Credit("UNLI", "Chen et al. 2020", "not known", known_as=r"^(zhengping/)?unli(:|$)"),
+    Credit(
+        "MD-Agreement",
+        "Leonardelli et al., SemEval-2023 task 11",
+        "not known: none is stated",
+        known_as=r"(^|/)md[-_]agreement(:|_(train|dev|test)\.)",
+    ),
+    Credit("LeWiDi", "Leonardelli et al., SemEval-2023 task 11", "not known: none is stated"),
+    MEDNLI,
+    OTHER,
+)
+# All its ids are time-based UUIDs from one computer.
+MEDNLI_ID = r"-11e7-[0-9a-f]{4}-f45c89b91419"
+# Its premises are hospital notes, in which names and dates are replaced like this.
+_MASKED_IN_A_NOTE = (
+    r"\[\*\*(\d+-\d+(-\d+)?|(Hospital\d*|Known \w+name|(\w+ )?Name\d*|Age over 90)\b[^\]]*)\*\*\]([^(]|$)"
+)
+
+
+def credits_for(corpora: Iterable[str]) -> list[Credit]:
+    names = set(corpora)
+    return [credit for credit in CREDITS if credit.name in names]
+
+
+def named_by(name: str) -> frozenset[str]:
+    path = name.replace("\\", "/").lower()
+    return frozenset(credit.name for credit in CREDITS if re.search(credit.known_as, path))
+
+
+def mentioned_in(text: str) -> frozenset[str]:
+    return frozenset(credit.name for credit in CREDITS if re.search(rf"\b{credit.name}\b", text))
+
+
+def recorded_in(info: DatasetInfo) -> frozenset[str]:
+    cited = {credit.name for credit in CREDITS if credit.citation in (info.citation or "").splitlines()}
+    # What `load_dataset` notes of where the rows came from.
+    places = [info.dataset_name or "", *(info.download_checksums or ())]
+    return frozenset(cited).union(*map(named_by, places))
+
+
+def citation_for(corpora: Iterable[str]) -> str:
+    return "\n".join(credit.citation for credit in credits_for(corpora))
+
+
+def joined(parts: Iterable[frozenset[str]]) -> frozenset[str]:
+    """Beside a corpus, rows from anywhere else must not pass for part of it."""
+    parts = list(parts)
+    return frozenset().union(*(part or {OTHER.name} for part in parts)) if any(parts) else frozenset()
+
+
+def holds_mednli(rows: pa.Table) -> bool:
+    """Judged by the cells alone, for rows that have lost every other sign of it."""
+    texts = (column for column in rows.columns if column.type in (pa.string(), pa.large_string()))
+    return any(pc.any(pc.match_substring_regex(each, f"{MEDNLI_ID}|{_MASKED_IN_A_NOTE}")).as_py() for each in texts)

@@ -1,0 +1,125 @@
+"""Push a processed dataset with its splits, its features and its card, in one commit."""
+
+import fnmatch
+import math
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, SplitDict, SplitInfo, concatenate_datasets
+from datasets.info import DatasetInfosDict
+from huggingface_hub import CommitInfo, DatasetCardData
+
+from ..core.errors import AmbiNLIError, listed
+from ..data.load import load_annotations
+from ..data.names import SOURCE_CORPORA
+from ..data.provenance import MEDNLI, OTHER, Credit, credits_for, joined
+from ..data.reading.sources import Source, split_sources
+from ..data.rows import arrow_rows, corpora_of
+from ..data.summary import summarise
+from .destination import Destination
+from .merging import Card
+from .templates import render
+
+_SHARD_BYTES = 500_000_000
+_SHARDS = "data/*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]*.parquet"
+
+
+def push_dataset(dataset: Source | DatasetDict, repo_id: str, **kwargs: Any) -> CommitInfo:
+    """Push a dataset, with a card that credits the corpora in it, in one commit. MedNLI is refused.
+
+    Its splits replace those that the repository had. Text that people added to the card there stays.
+
+    Args:
+        dataset: A `Dataset`, a `DatasetDict`, or what `load_annotations` takes. A lone split is called `train`.
+        repo_id: Such as `my-name/my-votes`. It is created if need be.
+        kwargs: `private`, `revision`, `token`, `create_pr`, `commit_message` and `commit_description`.
+
+    Example:
+        >>> push_dataset(DatasetDict(test=load_annotations("votes.csv")), "my-name/my-votes", private=True)
+    """
+    destination = Destination.of(repo_id, "dataset", kwargs)
+    splits = publishable_splits(dataset)
+    return push_splits(splits, destination.opened())
+
+
+def publishable_splits(source: Source | DatasetDict) -> dict[str, Dataset]:
+    """All the splits of a source, in the one schema and with the same features."""
+    sources = split_sources(source)
+    if not sources or not all(re.fullmatch(r"\w+(\.\w+)*", name) and name != "all" for name in sources):
+        raise AmbiNLIError(
+            f"The Hub takes no splits called {listed(sources) or 'nothing'}. Use names such as train and test_r1."
+        )
+    splits = {name: part if _is_processed(part) else load_annotations(part) for name, part in sources.items()}
+    for split in splits.values():
+        refuse_mednli(split)
+    # A small split may lack a class.
+    classes = max((split.features["label"].names for split in splits.values()), key=len)
+    for name, split in splits.items():
+        if split.features["label"].names != classes:
+            splits[name] = load_annotations(split, labels=classes)
+    (first, features), *others = ((name, split.features) for name, split in splits.items())
+    for name, own in others:
+        if differing := [column for column in {**features, **own} if features.get(column) != own.get(column)]:
+            raise AmbiNLIError(
+                f"The splits {first} and {name} differ in {listed(differing)}. Give them the same columns and types."
+            )
+    return splits
+
+
+def refuse_mednli(dataset: Dataset) -> None:
+    if MEDNLI.name in corpora_of(dataset):
+        raise AmbiNLIError(
+            "The data holds MedNLI, whose text may not be shared, not even in a private repository. Keep it local, "
+            "or build the dataset again without it."
+        )
+
+
+def push_splits(splits: Mapping[str, Dataset], destination: Destination, local_card: Card | None = None) -> CommitInfo:
+    credits = credits_for(joined(map(corpora_of, splits.values())))
+    splits = {name: split.remove_columns([*{SOURCE_CORPORA} & {*split.features}]) for name, split in splits.items()}
+    card = _dataset_card(splits, credits, destination.repo_id)
+    card = card.keeping_additions_to(local_card) if local_card else card
+    with tempfile.TemporaryDirectory() as scratch:
+        files: dict[str, Path | bytes] = {}
+        for name, split in splits.items():
+            count = min(len(split), math.ceil(split.data.nbytes / _SHARD_BYTES))
+            for index in range(count):
+                path = Path(scratch) / f"{name}-{index:05d}-of-{count:05d}.parquet"
+                split.shard(count, index).to_parquet(path)
+                files[f"data/{path.name}"] = path
+        return destination.commit(files, card, lambda present: fnmatch.filter(present, _SHARDS))
+
+
+def _is_processed(source: Any) -> bool:
+    """Loading it again would drop columns that the user has added since, such as lists."""
+    features = source.features if isinstance(source, Dataset) and len(source) else {}
+    has_schema = {"id", "text"} <= features.keys() and isinstance(features.get("label"), ClassLabel)
+    return has_schema and bool((source.with_format("arrow")["label"].to_numpy() >= 0).all())
+
+
+def _dataset_card(splits: Mapping[str, Dataset], credits: list[Credit], repo_id: str) -> Card:
+    whole = concatenate_datasets(list(splits.values()))
+    licences = list(dict.fromkeys(credit.licence for credit in credits or [OTHER]))
+    files = [{"split": name, "path": f"data/{name}-*"} for name in splits]
+    data = DatasetCardData(
+        license=licences[0] if len(licences) == 1 else licences,
+        task_categories=["text-classification"],
+        tags=["hf-ambinli", *["soft-labels"] * ("label_dist" in whole.features)],
+        configs=[{"config_name": "default", "data_files": files}],
+    )
+    sizes = SplitDict()
+    for name, split in splits.items():
+        sizes.add(SplitInfo(name, arrow_rows(split).nbytes, len(split)))
+    DatasetInfosDict(default=DatasetInfo(features=whole.features, splits=sizes)).to_dataset_card_data(data)
+    return render(
+        "dataset.md",
+        data,
+        name=repo_id.rpartition("/")[2],
+        splits={name: len(split) for name, split in splits.items()},
+        columns=whole.column_names,
+        summary=summarise(whole),
+        credits=credits,
+    )

@@ -1,0 +1,36 @@
+"""A report quotes rows, so it says from which corpora, and is pushed only if they allow it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from datasets import Dataset
+
+from ..core.errors import AmbiNLIError
+from ..data.provenance import MEDNLI, mentioned_in
+from ..data.rows import corpora_of
+from .evidence import REPORT_NAME, RESULTS_NAME
+
+_NOTE = "<!-- Corpora quoted here: {} -->\n"
+
+
+def note_quoted_corpora(directory: Path, datasets: Iterable[Dataset]) -> None:
+    """End the report in `directory` with a comment that names the corpora among `datasets`."""
+    corpora = sorted(frozenset().union(*map(corpora_of, datasets)))
+    with (directory / REPORT_NAME).open("a", encoding="utf-8") as report:
+        report.write(_NOTE.format(", ".join(corpora) or "none that is known"))
+
+
+def check_report(directory: Path) -> None:
+    for name in (REPORT_NAME, RESULTS_NAME):
+        if not (directory / name).is_file():
+            raise AmbiNLIError(f"{directory} has no {name}. Leave out --push-report.")
+    note = re.search(_NOTE.format("(.*)") + r"\Z", (directory / REPORT_NAME).read_text(encoding="utf-8"))
+    if note is None:
+        raise AmbiNLIError(f"{directory / REPORT_NAME} does not say whose rows it quotes. Leave out --push-report.")
+    check_quotable(mentioned_in(note[1]))
+
+
+def check_quotable(corpora: Iterable[str]) -> None:
+    if MEDNLI.name in corpora:
+        raise AmbiNLIError("The report quotes MedNLI, whose text may not be shared. Leave out --push-report.")

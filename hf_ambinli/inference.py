@@ -83,6 +83,7 @@ class Runner(LocalRunner):
     """Shows its progress, and shares the rows with the other processes of `accelerate launch`."""
 
     is_quiet: bool = False
+    shares_rows: bool = True
 
     def run_dataset(self, model: Any, dataset: Dataset, data_name: str, *, swap_pair: bool = False) -> Floats:
         """As `run`, but the texts stay in Arrow, and only some thousands of them are ever tokenised at once."""
@@ -104,7 +105,7 @@ class Runner(LocalRunner):
         return np.asarray(logits)
 
     def run_encoded(self, model: Any, encodings: Sequence[Encoding], data_name: str) -> np.ndarray:
-        if (state := process_state(self.device)) is None:
+        if not self.shares_rows or (state := process_state(self.device)) is None:
             return self._run_with_progress(model, encodings, data_name)
         local = replace(self, device=self.device or state.device)
         digest = hashlib.sha256(b"|".join(encoding["input_ids"].tobytes() for encoding in encodings)).hexdigest()

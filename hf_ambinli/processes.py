@@ -13,6 +13,15 @@ def is_main_process() -> bool:
     return not is_launched() or int(os.environ.get("RANK", 0)) == 0
 
 
+def saves_models() -> bool:
+    """Once processes are joined, transformers writes a model on the first one only, whichever call it."""
+    import torch.distributed
+
+    return not (
+        torch.distributed.is_available() and torch.distributed.is_initialized() and torch.distributed.get_rank()
+    )
+
+
 def process_state(device: object = None) -> Any:
     """accelerate's state, which joins the processes on first use. None for a process that runs alone."""
     if not is_launched():

@@ -1,15 +1,21 @@
 import json
+import runpy
+import sys
+from collections import Counter
 from importlib.resources import files
 
 import numpy as np
 import pytest
+import torch
 from scipy.special import softmax
 from scipy.stats import bootstrap
+from transformers import pipeline
 
 from hf_ambinli import EnsemblePipeline, score
 
 from .ensembles import rows_following, softened, stock_members
-from .tiny import MODEL_CLASSES, make_pairs, read_jsonl, save_model, snapshot, write_jsonl
+from .tiny import MODEL_CLASSES, NLI, make_pairs, pipeline_probabilities, read_jsonl, save_model, snapshot, write_jsonl
+from .training import ROOT
 
 FIT, TEST = make_pairs(100, seed=1), make_pairs(90, seed=2)
 
@@ -172,3 +178,42 @@ def test_probe_on_the_built_in_edits(run, saved):
 def test_bad_edits(row, message, run, model_dir, tmp_path):
     status, _, errors = run("probe", model_dir, "--edits", write_jsonl(tmp_path / "edits.jsonl", [row]))
     assert (status, message in errors) == (2, True), errors
+
+
+def test_no_model_runs_twice_over_a_row(run, member_dirs, data, saved, tmp_path):
+    ran = Counter()
+
+    def count(module, _, output):
+        if type(module).__name__.endswith("ForSequenceClassification"):
+            ran[module.config.model_type] += len(output.logits)
+
+    votes = write_jsonl(tmp_path / "same.jsonl", read_jsonl(data[0])[::-1])
+    scored = ["--eval", data[0], "--eval", votes]
+    for command in (
+        ["calibrate", member_dirs[0], "--fit", data[0], *scored, "--method", "auto", "--out", tmp_path / "a"],
+        ["ensemble", *member_dirs, "--fit", data[0], *scored, "--out", tmp_path / "b"],
+        ["ensemble", *member_dirs, *scored, "--out", tmp_path / "c"],
+        ["evaluate", *member_dirs, *scored, "--temperature", "2,3"],
+        ["evaluate", saved, *scored, "--temperature", "2,3"],
+    ):
+        ran.clear()
+        with torch.nn.modules.module.register_module_forward_hook(count):
+            assert run(*command)[0] == 0
+        # Checking that a calibration can be folded takes a few made-up rows.
+        assert ran
+        assert all(len(FIT) <= rows < len(FIT) + 40 for rows in ran.values()), command
+
+
+def test_a_student_learns_the_ensembles_distributions(saved, tmp_path, monkeypatch):
+    texts = write_jsonl(tmp_path / "texts.jsonl", [{"premise": first, "hypothesis": second} for first, second in FIT])
+    student = save_model(tmp_path / "student", classes=NLI, seed=5, hidden_dropout_prob=0, initializer_range=0.1)
+    flags = f"--ensemble {saved} --model_name_or_path {student} --train_file {texts} --output_dir {tmp_path / 'out'}"
+    flags += " --use_cpu --disable_tqdm true --learning_rate 0.01 --num_train_epochs 60 --save_strategy no"
+    monkeypatch.setattr(sys, "argv", ["distil", *flags.split(), "--per_device_train_batch_size", "50"])
+    runpy.run_path(str(ROOT / "trainer_examples/distil_ensemble.py"), run_name="__main__")
+    teacher = EnsemblePipeline.from_pretrained(saved).predict_proba(FIT)
+    before, after = (
+        score(pipeline_probabilities(pipeline("text-classification", str(folder)), FIT), teacher)["kl"]
+        for folder in (student, tmp_path / "out")
+    )
+    assert after < before / 3

@@ -25,7 +25,7 @@ SIGNATURES = {
     "scoring.sharpness": "(predictions)",
     "metric_path": "(name)",
     "compute_metrics": "(eval_pred)",
-    "predict_logits": "(model, dataset, *, processing_class=None, max_length=None, device=None)",
+    "predict_logits": "(model, dataset, *, processing_class=None, max_length=None, device=None, half_precision=None)",
     "fit_calibration": "(logits, references, *, method='temperature', objective='cross_entropy', "
     "majority_labels=None, seed=0)",
     "Calibration.transform": "(self, logits)",
@@ -37,7 +37,24 @@ SIGNATURES = {
     "TemperatureScaler.fit": "(self, dataset, *, method='temperature', objective='cross_entropy', label_order=None, "
     "max_length=None, device=None, seed=0)",
     "TemperatureScaler.merge_and_unload": "(self)",
-    "TemperatureScaler.save_pretrained": "(self, directory, **kwargs)",
+    "TemperatureScaler.save_pretrained": "(self, directory, *, eval_dataset=None, **kwargs)",
+    "TemperatureScaler.push_to_hub": "(self, repo_id, *, eval_dataset=None, max_shard_size='50GB', **kwargs)",
+    "push_dataset": "(dataset, repo_id, **kwargs)",
+    "scoring.compare": "(predictions, baseline, references, *, majority_labels=None, n_bins=10, n_resamples=1000, "
+    "confidence=0.95, seed=0)",
+    "report.plot_reliability": "(predictions, references, *, majority_labels=None, n_bins=10, against='majority', "
+    "name='Model', ax=None)",
+    "report.plot_simplex": "(predictions, references, *, labels=('class 0', 'class 1', 'class 2'), name='Model', "
+    "ax=None)",
+    "report.plot_entropy": "(predictions, references, *, name='Model', ax=None)",
+    "combine_predictions": "(probabilities, *, strategy='mean_probs', weights=None)",
+    "EnsemblePipeline": "(models, *, strategy='mean_probs', weights=None, device=None, **kwargs)",
+    "EnsemblePipeline.__call__": "(self, inputs, **kwargs)",
+    "EnsemblePipeline.predict_proba": "(self, inputs, **kwargs)",
+    "EnsemblePipeline.fit": "(self, dataset, *, method='temperature', max_length=None, seed=0)",
+    "EnsemblePipeline.from_pretrained": "(name_or_path, **kwargs)",
+    "EnsemblePipeline.save_pretrained": "(self, directory, **kwargs)",
+    "EnsemblePipeline.push_to_hub": "(self, repo_id, **kwargs)",
     "smooth_labels": "(labels, num_labels, *, target_probability)",
     "SoftLabelTrainer": "(*args, label_column=None, label_order=None, target_probability=None, "
     "confidence_penalty=0.0, **kwargs)",
@@ -48,13 +65,19 @@ SIGNATURES = {
 _SHARED = "--text-column --encoding --separator --max-samples --seed --overwrite --out"
 _MODEL = "--label-order --max-length --device"
 _VOTES = "--label-column --labels --layout --verifier-votes --json"
+_HUB = "--private --revision --create-pr --token"
 FLAGS = {
     "demo": "--model --out --device --json --overwrite",
-    "calibrate": f"{_SHARED} {_MODEL} {_VOTES} --fit --eval --method --objective",
-    "evaluate": f"{_SHARED} {_MODEL} {_VOTES} --eval --temperature",
-    "predict": f"{_SHARED} {_MODEL} --format",
+    "calibrate": f"{_SHARED} {_MODEL} {_VOTES} --fit --eval --method --objective {_HUB} --push-to-hub --push-report",
+    "ensemble": f"{_SHARED} {_MODEL} {_VOTES} --fit --eval --strategy --weights --method --swap-pair {_HUB} "
+    "--push-to-hub --push-report",
+    "probe": f"{_MODEL} --edits --strategy --swap-pair --text-column --encoding --separator --json",
+    "push": f"{_HUB} --push-report",
+    "push-metrics": _HUB,
+    "evaluate": f"{_SHARED} {_MODEL} {_VOTES} --eval --temperature --half-precision",
+    "predict": f"{_SHARED} {_MODEL} --format --half-precision",
     "prepare": f"{_SHARED} {_VOTES} --exclude --splits --format --unli-extremes --unli-range "
-    "--unli-target-probability --unli-samples",
+    f"--unli-target-probability --unli-samples {_HUB} --push-to-hub",
 }
 
 
@@ -66,7 +89,7 @@ def test_signature(name):
 
 
 def test_every_public_name_is_held():
-    held = {name.partition(".")[0] for name in SIGNATURES} - {"scoring"}
+    held = {name.partition(".")[0] for name in SIGNATURES} - {"scoring", "report"}
     assert set(hf_ambinli.__all__) == held | {"AmbiNLIError", "AmbiNLIWarning"}
     assert issubclass(hf_ambinli.AmbiNLIError, ValueError)
     assert issubclass(hf_ambinli.AmbiNLIWarning, UserWarning)
@@ -81,7 +104,7 @@ def test_commands_and_flags():
 
 
 @pytest.mark.parametrize(
-    "module", ["scoring.metrics", "scoring.integrations", "calibration.fit", "data.load", "targets"]
+    "module", ["scoring.metrics", "scoring.integrations", "calibration.fit", "data.load", "targets", "core.combining"]
 )
 def test_docstring_examples(module):
     outcome = doctest.testmod(importlib.import_module(f"hf_ambinli.{module}"))

@@ -35,6 +35,7 @@ from ..hub.pushing import push_model
 from ..hub.saving import MODEL_FILES, WEIGHT_FILES, staged_directory
 from ..inference import Runner
 from ..loading import find_tokenizer, load_model
+from ..processes import saves_models
 from .adapters import without_adapters
 from .folding import FoldableModel
 from .head import Head, replaced_output
@@ -196,7 +197,7 @@ class TemperatureScaler(PreTrainedModel):
             raise AmbiNLIError(
                 "save_pretrained takes no state_dict or push_to_hub here. Use push_to_hub(), or merge_and_unload()."
             )
-        if not kwargs.pop("is_main_process", True):
+        if not (kwargs.pop("is_main_process", True) and saves_models()):
             return
         foldable = FoldableModel(self.model)
         try:
@@ -211,7 +212,7 @@ class TemperatureScaler(PreTrainedModel):
 
     def push_to_hub(  # type: ignore[override]
         self, repo_id: str, *, eval_dataset: Source | None = None, max_shard_size: int | str = "50GB", **kwargs: Any
-    ) -> CommitInfo:
+    ) -> CommitInfo | None:
         """Push what `save_pretrained` saves, in one commit. Text that people added to the card on the Hub stays.
 
         Args:
@@ -232,7 +233,9 @@ class TemperatureScaler(PreTrainedModel):
         annotations, name = load_annotations(dataset), source_name(dataset)
         targets = align(annotations, name, class_names(self), model_name(self)).targets
         taps = (foldable.uncalibrated_head, self._head(foldable))
-        before, after = np.hsplit(foldable.run(Runner(find_tokenizer(self)), text_rows(annotations), name, *taps), 2)
+        # Often only the main process saves, and it would wait for the others forever.
+        runner = Runner(find_tokenizer(self), shares_rows=False)
+        before, after = np.hsplit(foldable.run(runner, text_rows(annotations), name, *taps), 2)
         shown = data_name(dataset, annotations) or "held-out data"
         return Scored(shown, targets, softmax(after), softmax(before))
 

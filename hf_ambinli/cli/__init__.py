@@ -1,16 +1,19 @@
 """The `hf-ambinli` command: arguments in, tables out."""
 
+import io
 import logging
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from ..core.errors import AmbiNLIError, AmbiNLIWarning
+from ..processes import is_main_process
 from .commands import app
 from .ensembles import ensemble, probe
 from .output import say
+from .tables import printable
 
 app.command()(ensemble)
 app.command()(probe)
@@ -18,7 +21,7 @@ app.command()(probe)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake is one message and exit status 2."""
-    with warnings.catch_warnings(), _notes_shown():
+    with warnings.catch_warnings(), _notes_shown() if is_main_process() else redirect_stdout(io.StringIO()):
         show_others = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
@@ -32,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             app(arguments, prog_name="hf-ambinli")
         except (AmbiNLIError, OSError) as error:
-            say(f"Error: {error}")
+            print(printable(f"Error: {error}"), file=sys.stderr)
             sys.exit(2 if isinstance(error, AmbiNLIError) else 1)
 
 

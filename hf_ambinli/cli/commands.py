@@ -134,6 +134,7 @@ def evaluate(
     label_orders: shared.LabelOrders = None,
     max_length: shared.MaxLength = None,
     device: shared.Device = None,
+    half_precision: shared.HalfPrecision = None,
     as_json: shared.AsJson = False,
     overwrite: shared.Overwrite = False,
 ) -> None:
@@ -148,6 +149,7 @@ def evaluate(
         label_orders=label_orders or (),
         max_length=max_length,
         device=device,
+        half_precision=half_precision,
         overwrite=overwrite,
     )
     print_comparison(results, as_json)
@@ -172,6 +174,7 @@ def predict(
     label_orders: shared.LabelOrders = None,
     max_length: shared.MaxLength = None,
     device: shared.Device = None,
+    half_precision: shared.HalfPrecision = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Write a model's label, probabilities and logits for every row."""
@@ -186,6 +189,7 @@ def predict(
         label_orders=label_orders or (),
         max_length=max_length,
         device=device,
+        half_precision=half_precision,
         overwrite=overwrite,
     )
     say(f"Wrote {count:,} predictions to {out}.")

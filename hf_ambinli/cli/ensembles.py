@@ -67,6 +67,7 @@ def ensemble(
         raise AmbiNLIError("--fit takes one dataset. Join the files first.")
     numbers = None if weights is None else _parse_weights(weights)
     datasets = shared.data_options(context).load([*(fit or ()), *dict.fromkeys(evaluations or ())])
+    fit_data = datasets.pop(0) if fit else None
 
     from ..inference import Feeding
     from ..workflows.ensemble import ensemble
@@ -74,10 +75,10 @@ def ensemble(
 
     if push_to_hub and (file := next(filter(is_prediction_file, models), None)):
         raise AmbiNLIError(f"{file} is not a model, so there will be no ensemble to push. Leave out --push-to-hub.")
-    with publishing(context, out):
+    with publishing(context, out, quoted=datasets):
         results = ensemble(
             models,
-            datasets.pop(0) if fit else None,
+            fit_data,
             datasets,
             out,
             feeding=Feeding.checked(max_length, device),
@@ -93,7 +94,11 @@ def ensemble(
         if results.ensemble["is_saved"]:
             folder = json.dumps(str(out), ensure_ascii=False)
             say(f'\nSaved. Load it with: pipeline("text-classification", {folder}, trust_remote_code=True)')
-        say(f"Report: {out / 'report.html'}" if evaluations else "Nothing was scored. Add --eval DATA to compare.")
+        say(
+            f"Open the report: {out / 'report.html'}"
+            if evaluations
+            else "Nothing was scored. Add --eval DATA to compare."
+        )
 
 
 def probe(

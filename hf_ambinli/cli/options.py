@@ -64,6 +64,13 @@ Device = Annotated[
     Option(metavar="NAME", help="Such as cpu or cuda:1. By default, a GPU if there is one.", rich_help_panel=_MODEL),
 ]
 
+HalfPrecision = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help="bfloat16 or float16: faster, but it moves the probabilities.", rich_help_panel=_MODEL
+    ),
+]
+
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of tables.", rich_help_panel=_OUTPUT)]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.", rich_help_panel=_OUTPUT)]
 

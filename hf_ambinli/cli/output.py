@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import listed
+from ..processes import is_main_process
 from .tables import print_table, printable
 
 if TYPE_CHECKING:
@@ -15,7 +16,8 @@ _HEADLINE_METRICS = ("jsd", "kl", "nll", "accuracy", "ece", "sharpness")
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    if is_main_process():
+        print(printable(message), file=sys.stderr)
 
 
 def print_before_and_after(results: "Results", as_json: bool) -> None:

@@ -31,7 +31,7 @@ class Manifest:
     labels: Sequence[str]
     members: Sequence[SavedMember]
     rule: Rule
-    # The `method`, `objective` and `num_rows` of the fit, if there was one.
+    # How it was fitted, if it was. Only readers use this.
     fit: Mapping[str, Any] | None = None
 
     @classmethod

@@ -15,6 +15,6 @@ def analyse(members: Floats, ensemble: Floats, majority: Indices, ids: Sequence[
     return {
         "agreement": [np.mean(picks == own, axis=1).tolist() for own in picks],
         "agreement_with_ensemble": np.mean(picks == ensemble_picks, axis=1).tolist(),
-        "all_right": [ids[row] for row in np.flatnonzero(is_right.all(axis=0))],
-        "all_wrong": [ids[row] for row in np.flatnonzero(~is_right.any(axis=0))],
+        "all_right": [ids[row] for row in np.flatnonzero(is_right.all(axis=0)).tolist()],
+        "all_wrong": [ids[row] for row in np.flatnonzero(~is_right.any(axis=0)).tolist()],
     }

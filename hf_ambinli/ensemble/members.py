@@ -20,6 +20,7 @@ from ..core.members import Member
 from ..core.models import check_single_label, class_names, model_name, name_classes, quiet_transformers
 from ..data.alignment import Alignment
 from ..hub.files import clean_configs
+from ..hub.licences import fetch_card
 from ..inference import Feeding
 from ..loading import find_tokenizer, load_model
 
@@ -37,6 +38,7 @@ def as_member(given: Any, position: int) -> Member:
     source = None
     if isinstance(model, str | os.PathLike):
         source, model = os.fspath(model), load_model(model)
+        fetch_card(source)
     elif isinstance(model, Pipeline):
         model, tokenizer = model.model, model.tokenizer if tokenizer is None else tokenizer
     if isinstance(model, EnsembleModel):

@@ -19,14 +19,15 @@ from ..core.ensemble_pipeline import EnsembleClassificationPipeline
 from ..core.errors import AmbiNLIError
 from ..data.alignment import align
 from ..data.load import load_annotations, load_texts
-from ..data.reading.sources import Source, is_path, source_name
+from ..data.reading.sources import Source, source_name
 from ..data.rows import text_rows
 from ..hub.cards import hub_id, write_ensemble_card
 from ..hub.files import EVIDENCE_FILES
 from ..hub.pushing import push_model
 from ..hub.saving import staged_directory
 from ..inference import Feeding
-from .folder import ENSEMBLE_FILES, MEMBER_FILES, refuse_foreign_code
+from ..processes import saves_models
+from .folder import ENSEMBLE_FILES, MEMBER_FILES, describe_fit, refuse_foreign_code
 from .members import as_member, calibrated, foldable_of, save_member
 from .weighting import fit_rule
 
@@ -51,9 +52,6 @@ class EnsemblePipeline(EnsembleClassificationPipeline):
         >>> ensemble.predict_proba([("She ran.", "She was late.")]).shape
         (1, 3)
     """
-
-    # The name of the fit data, for the card.
-    _fitted_on: str | None = None
 
     def __init__(
         self,
@@ -131,9 +129,8 @@ class EnsemblePipeline(EnsembleClassificationPipeline):
             members.append(member)
             probabilities.append(softmax(fit.held_out_logits)[:, columns])
         rule = fit_rule(self.strategy, np.stack(probabilities), data.targets)
-        record = {"method": method, "objective": fitter.objective, "num_rows": len(data.dataset)}
+        record = describe_fit(fitter, data.dataset, dataset)
         self.model = EnsembleModel(members, rule, [each.source for each in old.manifest.members], record, self.labels)
-        self._fitted_on = source_name(dataset) if is_path(dataset) else None
         return self
 
     def save_pretrained(self, directory: str | os.PathLike[str], **kwargs: Any) -> None:  # type: ignore[override]
@@ -144,6 +141,8 @@ class EnsemblePipeline(EnsembleClassificationPipeline):
         """
         if kwargs.pop("push_to_hub", False):
             raise AmbiNLIError("save_pretrained does not push an ensemble. Use push_to_hub.")
+        if not (kwargs.pop("is_main_process", True) and saves_models()):
+            return
         manifest = self.model.manifest
         refuse_foreign_code(Path(directory).expanduser())
         with staged_directory(
@@ -155,9 +154,9 @@ class EnsemblePipeline(EnsembleClassificationPipeline):
             sources = [
                 saved.source or each.name for each, saved in zip(self.model.members, manifest.members, strict=True)
             ]
-            write_ensemble_card(staging, sources, fitted_on=self._fitted_on)
+            write_ensemble_card(staging, sources, fitted_on=(manifest.fit or {}).get("data"))
 
-    def push_to_hub(self, repo_id: str, **kwargs: Any) -> CommitInfo:
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> CommitInfo | None:
         """Push the ensemble and its card in one commit. Takes `private`, `revision`, `token` and `create_pr`."""
         return push_model(self.save_pretrained, repo_id, **kwargs)
 

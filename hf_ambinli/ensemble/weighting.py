@@ -59,10 +59,10 @@ def _mean_weights(strategy: str, probabilities: Floats, shares: Floats) -> Float
 
     result = minimize(
         loss,
-        np.append(np.full(count, 1 / count), 0),
+        [1 / count] * count + [0.0],
         method="SLSQP",
         bounds=[(0.0, 1.0)] * count + [(-_MAX_LOG_SCALE, _MAX_LOG_SCALE)],
-        constraints=LinearConstraint([1.0] * count + [0.0], 1, 1),
+        constraints=LinearConstraint(np.array([[1.0] * count + [0.0]]), 1, 1),
         options={"ftol": 1e-12, "maxiter": 500},
     )
     weights = np.where(result.x[:-1] > 1e-9, result.x[:-1], 0)

@@ -91,7 +91,9 @@ def model_card(
     """What all model cards share. `label` titles a row of the results, and `metadata` adds to the usual entries."""
     classes = [config["id2label"][index] for index in sorted(config["id2label"], key=int)]
     settings = config.get("ambinli") or {}
-    takes_pairs = are_nli(classes) or bool(settings.get("fitted_on_pairs"))
+    takes_pairs = are_nli(classes) or bool(
+        settings.get("fitted_on_pairs") or (settings.get("fit") or {}).get("on_pairs")
+    )
     fit_data = [data.partition(":")[0] for data in as_list(settings.get("fitted_on")) if "/" in data]
     results = evidence.eval_results(is_this_model)
     entries: dict[str, Any] = {"library_name": "transformers", "pipeline_tag": "text-classification"}

@@ -8,6 +8,7 @@ from typing import Any
 from huggingface_hub import CommitInfo
 
 from ..core.ensemble_format import carried_code
+from ..processes import saves_models
 from .destination import Destination
 from .evidence import REPORT_NAME
 from .files import EVIDENCE_FILES, LOADED_FILES, matching, names_in, public_content
@@ -15,12 +16,16 @@ from .merging import CARD_NAME, Card
 from .saving import our_files
 
 
-def push_model(save: Callable[[Path], None], repo_id: str, **kwargs: Any) -> CommitInfo:
+def push_model(save: Callable[[Path], None], repo_id: str, **kwargs: Any) -> CommitInfo | None:
     """Check the access, have `save` fill a temporary folder, and push that in place of any earlier model.
+
+    Of several processes, only the first pushes, and the others get None.
 
     Args:
         kwargs: `private`, `revision`, `token`, `create_pr`, `commit_message` and `commit_description`.
     """
+    if not saves_models():
+        return None
     destination = Destination.of(repo_id, "model", kwargs).opened()
     with tempfile.TemporaryDirectory() as scratch:
         save(folder := Path(scratch))

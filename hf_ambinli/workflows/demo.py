@@ -8,6 +8,7 @@ from pathlib import Path
 from huggingface_hub import cached_assets_path
 
 from ..data.load import load_annotations
+from ..processes import is_main_process
 from .calibrate import calibrate
 from .options import NamedDataset
 from .results import REPORT_NAME, Results
@@ -20,7 +21,9 @@ def demo(model: str, out: Path | None, *, device: str | None = None, overwrite: 
         folder = (out or Path(scratch)).expanduser()
         results = calibrate(model, fit, [held_out], folder, device=device, overwrite=overwrite)
         report = folder / REPORT_NAME
-        return results, report if out else Path(shutil.copy(report, cached_assets_path("hf_ambinli", "demo")))
+        return results, report if out or not is_main_process() else Path(
+            shutil.copy(report, cached_assets_path("hf_ambinli", "demo"))
+        )
 
 
 def load_demo_halves() -> tuple[NamedDataset, NamedDataset]:

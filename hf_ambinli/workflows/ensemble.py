@@ -12,10 +12,12 @@ from ..core.ensemble_format import Manifest, SavedMember, member_folder
 from ..core.errors import AmbiNLIError, warn
 from ..core.members import columns_of
 from ..data.alignment import align
-from ..ensemble.folder import ENSEMBLE_FILES, MEMBER_FILES
+from ..ensemble.folder import ENSEMBLE_FILES, MEMBER_FILES, describe_fit
 from ..ensemble.weighting import fit_rule
 from ..hub.cards import hub_id, write_ensemble_card
+from ..hub.reports import note_quoted_corpora
 from ..inference import Feeding
+from ..processes import is_main_process
 from .ensemble_members import FileMember, ModelMember, open_members
 from .ensemble_results import EnsembleResults
 from .options import LabelOrders, NamedDataset, warn_of_shared_rows
@@ -60,7 +62,7 @@ def ensemble(
                 fitter,
                 None if fit_data is None else fit_data.for_member(member.name, member.classes, own),
                 [data.for_member(member.name, member.classes, own) for data in alignments],
-                staging / member_folder(position) if models else None,
+                staging / member_folder(position) if models and is_main_process() else None,
             ).reordered(own)
             for position, (member, own) in enumerate(zip(members, columns, strict=True))
         ]
@@ -69,7 +71,7 @@ def ensemble(
         if fit_data is not None:
             held_out = np.stack([output.held_out for output in outputs if output.held_out is not None])
             fitted = {name: fit_rule(name, held_out, fit_data.targets) for name in STRATEGIES}
-            record = {"method": fitter.method, "objective": fitter.objective, "num_rows": len(fit_data.dataset)}
+            record = describe_fit(fitter, fit_data.dataset, fit_name)
         rule = (fitted or plain)[strategy]
 
         results = EnsembleResults()
@@ -78,7 +80,10 @@ def ensemble(
             raw = np.stack([output.raw[index] for output in outputs])
             calibrated = np.stack([each.calibrated[index] for each in outputs if each.calibrated]) if fitted else None
             results.add_dataset(data, raw, plain, calibrated, fitted)
+        if not is_main_process():
+            return results
         results.save(staging)
+        note_quoted_corpora(staging, (data.dataset for data in evaluations))
         if models:
             saved = [SavedMember(member_folder(i), hub_id(each.name), each.swap_pair) for i, each in enumerate(models)]
             Manifest(first.classes, saved, rule, record).save(staging)

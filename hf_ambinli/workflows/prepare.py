@@ -15,8 +15,9 @@ from ..data.provenance import recorded_in
 from ..data.rows import exclude_rows, join_datasets, shares_text
 from ..data.splits import parse_split_shares, split_rows
 from ..data.summary import summarise
-from ..hub.saving import refuse_replacing_inputs, staged_directory, staged_file
+from ..hub.saving import refuse_replacing_inputs
 from .options import DataOptions, NamedDataset
+from .output import output_file, output_folder
 
 _FILE_FORMATS = ("jsonl", "parquet")
 # One of these that is left over would change how the folder is loaded.
@@ -49,9 +50,9 @@ def prepare(
     refuse_replacing_inputs(out, [*sources, *exclude])
 
     with (
-        staged_file(out, overwrite=overwrite)
+        output_file(out, overwrite=overwrite)
         if is_one_file
-        else staged_directory(out, _MARKERS, overwrite=overwrite, also_ours=_DATA_FILES)
+        else output_folder(out, _MARKERS, overwrite=overwrite, also_ours=_DATA_FILES)
     ) as staging:
         held_out = [data_options.load_held_out(source) for source in exclude]
         dataset = _build(data_options.load(sources, pool_annotators=True), held_out, unli)

@@ -5,16 +5,19 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from huggingface_hub import ModelCard, constants
 from markdown_it import MarkdownIt
 from peft import LoraConfig, get_peft_model
 
 from hf_ambinli import AmbiNLIWarning, EnsemblePipeline, SoftLabelTrainer, TemperatureScaler
-from hf_ambinli.hub.cards import hub_id
+from hf_ambinli.hub.cards import hub_id, write_ensemble_card
+from hf_ambinli.hub.evidence import Scored
 from hf_ambinli.hub.merging import Card
+from hf_ambinli.targets import as_targets
 
-from .tiny import make_model, make_tokenizer, save_model
+from .tiny import make_model, make_tokenizer, read_jsonl, save_model
 from .training import SHARES, TOKENIZER, arguments, dataset_with
 
 PLACEHOLDER = "<this model's folder or id>"
@@ -264,3 +267,32 @@ def test_saving_an_adapter_leaves_its_card_alone(model_dir, tmp_path):
     assert card.data.library_name == "peft"
     assert str(model_dir) not in str(card)
     assert "More Information Needed" not in card.text
+
+
+def test_a_foreign_card_keeps_headings_that_ours_has_too():
+    ours = Card.parse("---\nlicense: mit\n---\n# New\n\n## Results\n\nOurs.").claimed()
+    text = "## Results\n\nTo do.\n\n## Data\n\nTo do."
+    merged = Card.parse(text)
+    for _ in range(2):
+        merged = Card.parse(str(ours.keeping_additions_to(merged)))
+        assert "\n\n".join(merged.appendix) == text
+    assert merged.keeping_additions_to(merged) == merged
+
+
+def test_datasets_with_similar_names_keep_their_own_results(model_dir, tmp_path):
+    names = ["日本.jsonl", "中文.jsonl", "a b", "a-b", "данные"]
+    targets = as_targets([0], (1, 3))
+    scored = [Scored(name, targets, np.array([[0.9 - i / 10, 0.1 + i / 10, 0]])) for i, name in enumerate(names)]
+    EnsemblePipeline([model_dir] * 2).save_pretrained(tmp_path)
+    write_ensemble_card(tmp_path, [str(model_dir)] * 2, scored=scored)
+    card = card_of(tmp_path)
+    shown = {each.dataset_name: each.metric_value for each in card.data.eval_results if each.metric_type == "nll"}
+    assert shown == pytest.approx({each.data: -np.log(each.probabilities[0, 0]) for each in scored}, abs=1e-6)
+    assert "On 1 row of 中文.jsonl" in card.text
+    assert card.text.count("| This ensemble |") == len(names)
+
+
+def test_a_card_claims_no_more_than_was_done(model_dir, votes_file, tmp_path):
+    scaler = TemperatureScaler.from_pretrained(model_dir, temperature=2)
+    scaler.save_pretrained(tmp_path, eval_dataset=read_jsonl(votes_file)[:5])
+    assert not re.search("were fitted|95% interval", card_of(tmp_path).text)

@@ -115,3 +115,9 @@ print(dict(dict.items(matplotlib.rcParams)) == before, {"torch", "matplotlib.pyp
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "True set()\n", done.stderr
+
+
+def test_a_name_keeps_its_joiners():
+    name = "\u0645\u06cc\u200c\u0631\u0648\u062f"
+    ax = plot_entropy([[1.0, 0.0]], [[5, 5]], name=name, ax=Figure().subplots())
+    assert ax.get_legend().get_texts()[-1].get_text() == name

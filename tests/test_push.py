@@ -412,3 +412,49 @@ def test_what_cannot_be_pushed_creates_no_repository(hub, run, tmp_path):
         assert status == 2
         assert message in said
     assert hub.repos == {}
+
+
+def test_a_trainer_keeps_private_files_local_in_any_subfolder(hub, tmp_path):
+    trainer = make_trainer(out := tmp_path / "out", hub_token=TOKEN)
+    trainer.save_model(out / "final")
+    for name in ("scores/report.html", "scores/results.json", "ROWS.CSV", "mednli/train.json", "final/README.md"):
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_text('{"text": "My rows"}')
+    trainer.push_to_hub()
+    assert "final/model.safetensors" in hub.repo("user/model").files()
+    assert [private for private in (TOKEN, "My rows") if private.encode() in all_ever_pushed(hub)] == []
+
+
+def test_only_names_are_renamed_and_no_rows_id_is_pushed(hub, run, model_dir, votes_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    members = ["runs/ensemble", "runs/calibrated", "calibrated"]
+    for member in members:
+        shutil.copytree(model_dir, member)
+    # Not valid Unicode.
+    data = shutil.copy(votes_file, tmp_path / os.fsdecode(b"caf\xe9.jsonl"))
+    flags = ["--fit", votes_file, "--eval", data, "--out", "out", "--push-to-hub", "user/model", "--push-report"]
+    # The captured streams are stricter than a terminal's.
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")
+    assert run("ensemble", *members, *flags)[0] == 0
+    files = hub.repo("user/model").files()
+    results = json.loads(files["results.json"])
+    assert results["ensemble"]["members"] == ["ensemble", "calibrated", "calibrated (2)"]
+    assert {row["variant"] for row in results["results"]} == {"raw", "calibrated", "ensemble"}
+    assert "| This ensemble: mean_probs, fitted |" in card_at(hub).text
+    assert b">calibrated (2)<" in files["report.html"]
+    assert b'"q0"' not in files["results.json"]
+    assert '"q0"' in Path("out/results.json").read_text()
+    assert str(tmp_path.parent).encode() not in all_ever_pushed(hub)
+
+
+def test_every_picture_that_the_card_shows_is_pushed(hub, run, scaler, tmp_path):
+    scaler.save_pretrained(out := tmp_path / "out")
+    shown = {"a b.png": "![](a%20b.png)", "c d.PNG": "![](<c d.PNG>)", "e.webp": "<img src='./e.webp'>"}
+    shown["f.svg"] = "[plot]: f.svg"
+    (out / "NOTICES").mkdir()
+    for name in (*shown, "NOTICES/rows.csv"):
+        (out / name).write_text("mine")
+    (out / "README.md").write_text("\n\n".join([(out / "README.md").read_text(), *shown.values()]))
+    assert run("push", out, "user/model")[0] == 0
+    assert {name for name, content in hub.repo("user/model").files().items() if content == b"mine"} == {*shown}

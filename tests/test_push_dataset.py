@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 
+import datasets
 import pyarrow.parquet
 import pytest
 from datasets import Dataset, DatasetDict, concatenate_datasets
@@ -131,6 +132,10 @@ def test_splits_that_cannot_be_pushed(hub):
         push_dataset(DatasetDict(train=load_annotations(OWN), test=load_annotations(SNLI)), "user/votes")
     with pytest.raises(AmbiNLIError, match="takes no splits called my split"):
         push_dataset(DatasetDict({"my split": load_annotations(OWN)}), "user/votes")
+    with pytest.raises(AmbiNLIError, match="split test is empty"):
+        push_dataset(DatasetDict(train=load_annotations(OWN), test=load_annotations(OWN).select([])), "user/votes")
+    with pytest.raises(AmbiNLIError):
+        push_dataset(load_annotations(OWN).add_column("label_dist", [[0.5, 0.5]] * len(OWN)), "user/votes")
     assert hub.repos == {}
 
 
@@ -153,6 +158,7 @@ def test_mednli_is_never_pushed(hub, run, tmp_path, monkeypatch):
         DatasetDict(train=load_annotations(own), test=load_annotations(original)),
         Dataset.from_parquet("joined.parquet"),
         build_ambinli(mnli=original, exclude=[]),
+        load_annotations(OWN).add_column("turns", [[{"said": "Moved to [**Hospital1 18**]."}]] * len(OWN)),
         [*OWN, OWN[0] | {"pairID": "x", "sentence1": "Moved to [**Hospital1 18**] today."}],
     ]
     for source in sources:
@@ -177,3 +183,34 @@ def test_a_model_fitted_on_mednli_is_pushed_but_not_its_report(hub, run, model_d
     files = hub.repo("user/model").files()
     assert json.loads(files["config.json"])["ambinli"]["fitted_on"] == "rows.jsonl"
     assert not any(row["sentence1"].encode() in content for row in MEDICAL for content in files.values())
+
+
+def test_each_split_may_lack_a_class(hub):
+    labels = {"train": "ab", "test": "bc"}
+    splits = {name: Dataset.from_dict({"text": ["x", "y"], "label": list(each)}) for name, each in labels.items()}
+    push_dataset(DatasetDict(splits), "user/votes")
+    assert [table["label"].to_pylist() for table in pushed(hub)[1].values()] == [[0, 1], [1, 2]]
+
+
+def test_prepared_splits_are_pushed_whatever_their_gaps_and_nothing_beside_them(hub, run, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    # Only one split gets the row with a genre and counts.
+    files = [write_jsonl(out / "raw.jsonl", OWN), write_jsonl(tmp_path / "one.jsonl", [SNLI[0] | {"genre": "news"}])]
+    flags = ["--out", out, "--overwrite", "--splits", "a=0.5,b=0.5", "--format", "jsonl"]
+    status, _, said = run("prepare", *files, *flags, "--labels", ",".join(NLI), "--push-to-hub", "user/votes")
+    assert (status, "and not raw.jsonl" in said) == (0, True)
+    first, second = pushed(hub)[1].values()
+    assert first.schema == second.schema
+    assert sorted(table["genre"].null_count for table in (first, second)) == [4, 5]
+    assert sorted(table["label_count"].null_count for table in (first, second)) == [4, 5]
+
+
+def test_credit_comes_back_from_the_hub(hub, monkeypatch):
+    settings = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": False}
+    settings["HUB_DATASETS_URL"] = hub.url + "/datasets/{repo_id}/resolve/{revision}/{path}"
+    for name, value in (settings | {"USE_PARQUET_EXPORT": False, "HF_UPDATE_DOWNLOAD_COUNTS": False}).items():
+        monkeypatch.setattr(datasets.config, name, value)
+    push_dataset(SNLI, "user/first")
+    push_dataset("user/first", "user/votes")
+    card, _ = pushed(hub)
+    assert (credited(card), card.data.license) == (["SNLI"], "cc-by-sa-4.0")

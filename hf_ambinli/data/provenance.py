@@ -1,7 +1,7 @@
 """Which public corpora a dataset's rows come from: whom to credit, under what licence, and what must stay local.
 
 A `Dataset` carries this in `info.citation`, which `map`, `concatenate_datasets` and `save_to_disk` keep. The files
-that `prepare` writes carry it in a column.
+that `prepare` writes carry it in a column, and a pushed dataset in its card's `dataset_info`.
 """
 
 import re
@@ -105,5 +105,21 @@ def joined(parts: Iterable[frozenset[str]]) -> frozenset[str]:
 
 def holds_mednli(rows: pa.Table) -> bool:
     """Judged by the cells alone, for rows that have lost every other sign of it."""
-    texts = (column for column in rows.columns if column.type in (pa.string(), pa.large_string()))
+    texts = (text for column in rows.columns for chunk in column.chunks for text in _texts_in(chunk))
     return any(pc.any(pc.match_substring_regex(each, f"{MEDNLI_ID}|{_MASKED_IN_A_NOTE}")).as_py() for each in texts)
+
+
+def _texts_in(values: pa.Array) -> list[pa.Array]:
+    if pa.types.is_struct(values.type):
+        return [text for field in values.flatten() for text in _texts_in(field)]
+    if isinstance(values, pa.MapArray):
+        return [*_texts_in(values.keys), *_texts_in(values.items)]
+    if isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        return _texts_in(values.flatten())
+    if isinstance(values, pa.DictionaryArray):
+        return _texts_in(values.dictionary)
+    if isinstance(values, pa.ExtensionArray):
+        return _texts_in(values.storage)
+    if pa.types.is_string_view(values.type):
+        return [values.cast(pa.large_string())]
+    return [values] if values.type in (pa.string(), pa.large_string()) else []

@@ -8,7 +8,7 @@ from typing import Any
 from huggingface_hub import ModelCardData
 
 from ..core.labels import are_nli
-from .evidence import Evidence, Row
+from .evidence import Evidence, Row, Scored
 from .licences import inherited_licence, licences_of, metadata_of
 from .merging import CARD_NAME, Card, as_list
 from .names import dataset_id, hub_id, public_name, public_names
@@ -40,12 +40,15 @@ def write_calibrated_card(directory: Path, source: str, evidence: Evidence | Non
     card.save(directory / CARD_NAME)
 
 
-def write_ensemble_card(directory: Path, sources: Sequence[str], *, fitted_on: str | None = None) -> None:
+def write_ensemble_card(
+    directory: Path, sources: Sequence[str], *, fitted_on: str | None = None, scored: Sequence[Scored] = ()
+) -> None:
     """Write the card of the ensemble saved in `directory`, with the results and the picture that are there.
 
     Args:
         sources: Each member's id on the Hub or local path, as given.
         fitted_on: The name of the data that it was fitted on, as given.
+        scored: The ensemble's probabilities on held-out data, to show in place of the folder's results.
     """
     config = _read_config(directory)
     settings = config["ambinli"]
@@ -60,10 +63,10 @@ def write_ensemble_card(directory: Path, sources: Sequence[str], *, fitted_on: s
         "ensemble.md",
         config,
         sources,
-        Evidence.in_folder(directory),
+        Evidence.of(scored, directory) if scored else Evidence.in_folder(directory),
         name=f"{'Calibrated ensemble' if is_calibrated else 'Ensemble'} of {len(members)} text classifiers",
-        label=_ensemble_label,
-        is_this_model=lambda row: bool(row.get("saved")),
+        label=(lambda row: "This ensemble") if scored else _ensemble_label,
+        is_this_model=lambda row: bool(scored or row.get("saved")),
         metadata={
             "base_model": ids or None,
             "tags": ["ensemble", *["calibrated"] * is_calibrated],

@@ -8,19 +8,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, SplitDict, SplitInfo, concatenate_datasets
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import ClassLabel, Dataset, DatasetDict, DatasetInfo, SplitDict, SplitInfo, Value, concatenate_datasets
 from datasets.info import DatasetInfosDict
 from huggingface_hub import CommitInfo, DatasetCardData
 
-from ..core.errors import AmbiNLIError, listed
+from ..core.errors import AmbiNLIError, listed, warn
+from ..core.labels import class_keys
 from ..data.load import load_annotations
 from ..data.names import SOURCE_CORPORA
-from ..data.provenance import MEDNLI, OTHER, Credit, credits_for, joined
+from ..data.provenance import MEDNLI, OTHER, Credit, citation_for, credits_for, joined
 from ..data.reading.sources import Source, split_sources
 from ..data.rows import arrow_rows, corpora_of
 from ..data.summary import summarise
 from .destination import Destination
 from .merging import Card
+from .saving import our_files
 from .templates import render
 
 _SHARD_BYTES = 500_000_000
@@ -47,19 +51,17 @@ def push_dataset(dataset: Source | DatasetDict, repo_id: str, **kwargs: Any) -> 
 
 def publishable_splits(source: Source | DatasetDict) -> dict[str, Dataset]:
     """All the splits of a source, in the one schema and with the same features."""
-    sources = split_sources(source)
+    sources = _own_splits(split_sources(source))
     if not sources or not all(re.fullmatch(r"\w+(\.\w+)*", name) and name != "all" for name in sources):
         raise AmbiNLIError(
             f"The Hub takes no splits called {listed(sources) or 'nothing'}. Use names such as train and test_r1."
         )
+    if empty := [name for name, part in sources.items() if isinstance(part, Dataset) and not len(part)]:
+        raise AmbiNLIError(f"The split {empty[0]} is empty. Give it at least one row, or leave it out.")
     splits = {name: part if _is_processed(part) else load_annotations(part) for name, part in sources.items()}
     for split in splits.values():
         refuse_mednli(split)
-    # A small split may lack a class.
-    classes = max((split.features["label"].names for split in splits.values()), key=len)
-    for name, split in splits.items():
-        if split.features["label"].names != classes:
-            splits[name] = load_annotations(split, labels=classes)
+    splits = _with_equal_types(_with_equal_classes(splits))
     (first, features), *others = ((name, split.features) for name, split in splits.items())
     for name, own in others:
         if differing := [column for column in {**features, **own} if features.get(column) != own.get(column)]:
@@ -93,11 +95,59 @@ def push_splits(splits: Mapping[str, Dataset], destination: Destination, local_c
         return destination.commit(files, card, lambda present: fnmatch.filter(present, _SHARDS))
 
 
+def _own_splits(sources: dict[str, Any]) -> dict[str, Any]:
+    """Beside the files that `prepare` wrote, any other may be raw data."""
+    files = {name: path for name, path in sources.items() if isinstance(path, Path)}
+    ours = {name: path for name, path in files.items() if path.name in our_files(path.parent)}
+    if ours and (others := [path.name for name, path in files.items() if name not in ours]):
+        warn(f"Only the splits that prepare wrote are pushed, and not {listed(others)}.")
+    return ours or sources
+
+
 def _is_processed(source: Any) -> bool:
     """Loading it again would drop columns that the user has added since, such as lists."""
-    features = source.features if isinstance(source, Dataset) and len(source) else {}
-    has_schema = {"id", "text"} <= features.keys() and isinstance(features.get("label"), ClassLabel)
-    return has_schema and bool((source.with_format("arrow")["label"].to_numpy() >= 0).all())
+    features = source.features if isinstance(source, Dataset) else {}
+    if not ({"id", "text"} <= features.keys() and isinstance(features.get("label"), ClassLabel)):
+        return False
+    rows = source.with_format("arrow")
+    for column in (rows[name] for name in ("label_dist", "label_count") if name in features):
+        if not isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            return False
+        if pc.any(pc.not_equal(pc.list_value_length(column), features["label"].num_classes)).as_py():
+            return False
+    return bool((rows["label"].to_numpy() >= 0).all())
+
+
+def _with_equal_classes(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
+    """A small split may lack a class."""
+    names = sorted((split.features["label"].names for split in splits.values()), key=len, reverse=True)
+    classes = list(names[0])
+    for own in names[1:]:
+        known = set(class_keys(classes))
+        lacking = [name for name, key in zip(own, class_keys(own), strict=True) if key not in known]
+        # Splits without a class in common are of different tasks, which loading them reports.
+        classes += lacking if len(lacking) < len(own) else []
+    return {
+        name: split if split.features["label"].names == classes else load_annotations(split, labels=classes)
+        for name, split in splits.items()
+    }
+
+
+def _with_equal_types(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
+    """Where a split has no value in a column, its file does not tell the type."""
+    null = Value("null")
+    known = {name: kind for split in splits.values() for name, kind in split.features.items() if kind != null}
+    typed = {}
+    for name, split in splits.items():
+        if "label_count" in known and "label_count" not in split.features and "label_dist" in split.features:
+            split = split.add_column("label_count", pa.nulls(len(split)))
+        for column in [column for column in known if split.features.get(column) == null]:
+            split = split.cast_column(column, known[column])
+        typed[name] = split
+    order = next(iter(typed.values())).column_names
+    return {
+        name: split.select_columns(order) if {*order} == {*split.features} else split for name, split in typed.items()
+    }
 
 
 def _dataset_card(splits: Mapping[str, Dataset], credits: list[Credit], repo_id: str) -> Card:
@@ -114,6 +164,9 @@ def _dataset_card(splits: Mapping[str, Dataset], credits: list[Credit], repo_id:
     for name, split in splits.items():
         sizes.add(SplitInfo(name, arrow_rows(split).nbytes, len(split)))
     DatasetInfosDict(default=DatasetInfo(features=whole.features, splits=sizes)).to_dataset_card_data(data)
+    if credits:
+        # `load_dataset` reads this into `info`, so the record of the corpora comes back with the rows.
+        data["dataset_info"]["citation"] = citation_for(credit.name for credit in credits)
     return render(
         "dataset.md",
         data,

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,6 +12,7 @@ from huggingface_hub import EvalResult
 from markupsafe import escape
 
 from ..core.arrays import Floats
+from ..report.study import MIN_ROWS
 from ..scoring.formulas import all_metrics
 from ..scoring.intervals import paired_differences
 from ..targets import Targets
@@ -22,6 +23,8 @@ RESULTS_NAME, PICTURE_NAME, REPORT_NAME = "results.json", "reliability.png", "re
 
 _HEADLINE_METRICS = ("jsd", "kl", "nll", "accuracy", "ece")
 _NAME_KEYS = ("model", "data", "members")
+# Lists of rows' ids, which are the user's data.
+_ROW_KEYS = ("all_right", "all_wrong")
 
 Row = Mapping[str, Any]
 
@@ -47,7 +50,7 @@ class Evidence:
         has_file = (directory / RESULTS_NAME).is_file()
         results = json.loads((directory / RESULTS_NAME).read_text(encoding="utf-8")) if has_file else {}
         ids = {found for name in _names_in(results) if (found := dataset_id(name))}
-        return cls(without_paths(results, ids), (directory / PICTURE_NAME).is_file(), has_file)
+        return cls(public_results(results, ids), (directory / PICTURE_NAME).is_file(), has_file)
 
     @classmethod
     def of(cls, scored: Sequence[Scored], directory: Path) -> Self:
@@ -84,52 +87,63 @@ class Evidence:
             lines += [("Uniform guess", row["metrics"]) for row in baselines if row["name"] == "uniform"]
             names = [name for name in _HEADLINE_METRICS if name in rows[0]["metrics"]]
             cells = [[title, *(f"{row[name]:z.4f}" if name in row else "-" for name in names)] for title, row in lines]
-            change = next((row.get("comparison") for row in rows if is_this_model(row)), None)
-            if change:
-                intervals = ("{low:+z.4f} to {high:+z.4f}".format_map(change["metrics"][name]) for name in names)
-                cells.append([f"Difference from “{label(change)}”, 95% interval", *intervals])
+            for row in filter(is_this_model, rows):
+                if (change := row.get("comparison")) and row["n"] >= MIN_ROWS:
+                    spans = ("{low:+z.4f} to {high:+z.4f}".format_map(change["metrics"][name]) for name in names)
+                    cells.append([f"“{label(row)}” minus “{label(change)}”, 95% interval", *spans])
             tables.append({"data": data, "n": rows[0]["n"], "metrics": names, "lines": cells})
         return tables
 
     def eval_results(self, is_this_model: Callable[[Row], bool]) -> list[EvalResult]:
+        datasets = _datasets(row["data"] for row in self.rows)
         return [
-            EvalResult("text-classification", metric_type=name, metric_value=round(value, 6), **_dataset(row["data"]))
+            EvalResult("text-classification", metric_type=name, metric_value=round(value, 6), **datasets[row["data"]])
             for row in filter(is_this_model, self.rows)
             for name, value in row["metrics"].items()
             if math.isfinite(value)
         ]
 
 
-def without_paths(results: Any, hub_ids: Collection[str]) -> Any:
-    """Results name models and data as they were typed."""
+def public_results(results: Any, hub_ids: Collection[str]) -> Any:
+    """Without rows' ids, and without the paths by which models and data were typed."""
     shown = public_names(_names_in(results), hub_ids)
 
-    def renamed(value: Any) -> Any:
+    def public(value: Any, key: str = "") -> Any:
         if isinstance(value, dict):
-            return {renamed(key): renamed(item) for key, item in value.items()}
+            return {name: public(item, name) for name, item in value.items() if name not in _ROW_KEYS}
         if isinstance(value, list):
-            return [renamed(item) for item in value]
-        return shown.get(value, value) if isinstance(value, str) else value
+            return [public(item, key) for item in value]
+        # Only under these keys, since a folder may be called `calibrated`, as a variant is.
+        return shown.get(value, value) if key in _NAME_KEYS else value
 
-    return renamed(results)
-
-
-def report_without_paths(report: str, results: Any, hub_ids: Collection[str]) -> str:
-    shown = public_names(_names_in(results), hub_ids)
-    paths = {str(escape(name)): str(escape(shown[name])) for name in shown if "/" in name or "\\" in name}
-    # Pictures are matched only to be passed over, since base64 has slashes too.
-    pattern = "|".join([r"base64,[\w+/=]+", *map(re.escape, sorted(paths, key=len, reverse=True))])
-    return re.sub(pattern, lambda match: paths.get(match[0], match[0]), report)
+    return public(results)
 
 
-def _dataset(name: str) -> dict[str, Any]:
-    """The Hub wants something like an id as the type of any dataset."""
-    repo_id, _, part = name.partition(":")
-    if "/" in repo_id:
-        config, _, split = part.rpartition(":")
-        details = {"dataset_type": repo_id, "dataset_config": config or None, "dataset_split": split or None}
-        return details | {"dataset_name": name}
-    return {"dataset_name": name, "dataset_type": re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)}
+def report_without_paths(report: bytes, results: Any, hub_ids: Collection[str]) -> bytes:
+    """The page has each name alone in an element."""
+
+    def as_written(name: str) -> bytes:
+        return str(escape(name)).encode(errors="replace")
+
+    shown = {as_written(old): as_written(new) for old, new in public_names(_names_in(results), hub_ids).items()}
+    return re.sub(rb"(?<=>)[^<>]+(?=</)", lambda text: shown.get(text[0], text[0]), report)
+
+
+def _datasets(names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """The Hub wants something like an id as the type of any dataset, and merges the results of equal types."""
+    entries: dict[str, dict[str, Any]] = {}
+    for name in dict.fromkeys(names):
+        repo_id, _, part = name.partition(":")
+        if "/" in repo_id:
+            config, _, split = part.rpartition(":")
+            details = {"dataset_type": repo_id, "dataset_config": config or None, "dataset_split": split or None}
+        else:
+            kind = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII).strip("-.") or "data"
+            while any(entry["dataset_type"] == kind for entry in entries.values()):
+                kind += f"-{len(entries) + 1}"
+            details = {"dataset_type": kind}
+        entries[name] = details | {"dataset_name": name}
+    return entries
 
 
 def _save_picture(scored: Scored, path: Path) -> None:
@@ -151,5 +165,7 @@ def _names_in(value: Any) -> list[str]:
         return [name for item in value for name in _names_in(item)]
     if not isinstance(value, dict):
         return []
-    names = (name for key in _NAME_KEYS for name in as_list(value.get(key)) if isinstance(name, str))
+    # An ensemble's own rows name no model of the user's.
+    keys = ("data",) if value.get("variant") == "ensemble" else _NAME_KEYS
+    names = (name for key in keys for name in as_list(value.get(key)) if isinstance(name, str))
     return [*names, *_names_in([*value.values()])]

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from ..core.errors import AmbiNLIError, first_line, warn
-from .evidence import PICTURE_NAME, REPORT_NAME, RESULTS_NAME, report_without_paths, without_paths
+from .evidence import PICTURE_NAME, REPORT_NAME, RESULTS_NAME, public_results, report_without_paths
 from .merging import Card, as_list
 from .names import hub_id
 from .saving import MANIFEST_NAME, MODEL_FILES, our_files
@@ -20,8 +21,12 @@ LOADED_FILES = (
     *("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"),
     *("vocab.txt", "vocab.json", "entity_vocab.json", "merges.txt", "dict.txt", "bpe.codes", "chat_template.jinja"),
     *("tokenizer.model", "spiece.model", "spm.model", "sentencepiece.model", "sentencepiece.bpe.model"),
+    *("spm_char.model", "prophetnet.tokenizer", "emoji.json", "word_shape.json", "word_pronunciation.json"),
 )
 EVIDENCE_FILES = (RESULTS_NAME, PICTURE_NAME, REPORT_NAME)
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
+# The target of a Markdown link or reference, with or without angle brackets, or of an HTML picture.
+_LINK = re.compile(r"""\][(:] *(?:<([^>\n]+)>|([^)\s]+))|src=(?:"([^"]+)"|'([^']+)')""")
 _PRIVATE_KEY = re.compile(r"(use_auth_|hub_)?token|cache_dir|_?name_or_path|best_model_checkpoint")
 
 
@@ -41,14 +46,17 @@ def model_files(folder: Path, card: Card | None) -> list[str]:
     config = read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
     folders = ["", *(f"{name}/" for name in member_folders(config))]
     names = names_in(folder)
-    picked = matching(names, (place + name for place in folders for name in (*LOADED_FILES, "LICENSE*", "NOTICE*")))
+    # A pattern's star also matches slashes.
+    beside = [name for name in names if name[: name.rfind("/") + 1] in folders]
+    picked = matching(beside, (place + name for place in folders for name in (*LOADED_FILES, "LICENSE*", "NOTICE*")))
     if not matching(picked, ("*.safetensors", "*.bin")):
         raise AmbiNLIError(f"{folder} has a config but no weights. Give the folder of a saved model or ensemble.")
     if "auto_map" in config:
         written = our_files(folder) if (folder / MANIFEST_NAME).is_file() else names
-        picked += [name for name in written if name.endswith(".py") and name[: name.rfind("/") + 1] in folders]
-    linked = set(re.findall(r'(?:\]\(|src=")(?:\./)?([^)"\s]+)', str(card or "")))
-    return picked + matching(linked.intersection(names), (RESULTS_NAME, "*.png", "*.jpg", "*.jpeg", "*.gif", "*.svg"))
+        picked += [name for name in written if name.endswith(".py") and name in beside]
+    linked = {unquote("".join(match)).removeprefix("./") for match in _LINK.findall(str(card or ""))}
+    shown = (name for name in names if name == RESULTS_NAME or name.lower().endswith(_PICTURES))
+    return picked + [name for name in shown if name in linked]
 
 
 def member_folders(config: dict[str, Any]) -> list[str]:
@@ -60,12 +68,11 @@ def public_content(path: Path, card: Card | None) -> Path | bytes:
     # The card was written where the paths were typed, so it knows which names are on the Hub.
     hub_ids = [name for key in ("base_model", "datasets") for name in as_list(card and card.metadata.get(key))]
     if path.name == REPORT_NAME:
-        report, results = path.read_text(encoding="utf-8"), read_json(path.with_name(RESULTS_NAME))
-        return report_without_paths(report, results, hub_ids).encode()
+        return report_without_paths(path.read_bytes(), read_json(path.with_name(RESULTS_NAME)), hub_ids)
     if not (path.name.endswith("config.json") or path.name in (RESULTS_NAME, "trainer_state.json")):
         return path
     content = read_json(path)
-    public = without_paths(content, hub_ids) if path.name == RESULTS_NAME else _without_private_entries(content)
+    public = public_results(content, hub_ids) if path.name == RESULTS_NAME else _without_private_entries(content)
     if (base := public.get("base_model_name_or_path")) and not hub_id(base):
         warn(
             f"The adapter's base model is the local folder {base}, so it is pushed without naming one. To load it by "
@@ -103,4 +110,4 @@ def _without_private_entries(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_json(content: Any) -> bytes:
-    return (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode()
+    return (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")

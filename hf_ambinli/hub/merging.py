@@ -6,6 +6,7 @@ no fingerprint there is someone's own, wherever it stands.
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -76,15 +77,23 @@ class Card:
 
     def keeping_additions_to(self, old: "Card") -> Self:
         """The card, with what people added to `old`. Their text stays at the end of the section that it was in."""
-        present = {*self.paragraphs, *self.appendix}
+        # Counted, and without ours: people's text may repeat a paragraph, or have a heading that we have too.
+        present = Counter([*(each for each in self.paragraphs if not self._wrote(each)), *self.appendix])
         sections: dict[str | None, list[str]] = {None: []}
         for section, paragraph in self._by_section():
             sections.setdefault(section, []).append(paragraph)
         appendix = list(self.appendix)
-        for section, paragraph in old._by_section():
-            if not old._wrote(paragraph) and paragraph not in present:
-                (sections.get(section, appendix) if old.ours else appendix).append(paragraph)
-        appendix += [paragraph for paragraph in old.appendix if paragraph not in present]
+        additions = [
+            (sections.get(section, appendix) if old.ours else appendix, paragraph)
+            for section, paragraph in old._by_section()
+            if not old._wrote(paragraph)
+        ]
+        for place, paragraph in [*additions, *((appendix, paragraph) for paragraph in old.appendix)]:
+            if present[paragraph]:
+                present[paragraph] -= 1
+            # Above the comment, a paragraph that equals one of ours could not be told from it.
+            elif place is appendix or not self._wrote(paragraph):
+                place.append(paragraph)
         paragraphs = [paragraph for section in sections.values() for paragraph in section]
         return replace(self, metadata=self._metadata_beside(old), paragraphs=paragraphs, appendix=(*appendix,))
 

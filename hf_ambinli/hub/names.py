@@ -58,4 +58,6 @@ def public_names(names: Iterable[str], hub_ids: Collection[str]) -> dict[str, st
 
 def _last_part(path: str) -> str:
     # This class splits at both kinds of slash.
-    return PureWindowsPath(path.rstrip("/\\")).name.strip(".") or "a local folder"
+    name = PureWindowsPath(path.rstrip("/\\")).name.strip(".")
+    # A file's name need not be valid Unicode.
+    return name.encode(errors="replace").decode() or "a local folder"

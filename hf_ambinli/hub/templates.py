@@ -10,6 +10,7 @@ import jinja2
 from huggingface_hub import CardData
 from markupsafe import Markup
 
+from ..report.study import counted_rows
 from .merging import Card
 
 # An underscore within a word is no emphasis.
@@ -25,6 +26,7 @@ def render(template: str, metadata: CardData, **values: Any) -> Card:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters["rows"] = counted_rows
     text = environment.get_template(template).render(**values)
     return Card.parse(f"---\n{metadata.to_yaml()}\n---\n{text}").claimed()
 

@@ -92,7 +92,9 @@ def draw_sweep(ax: "Axes", temperatures: Floats, values: Floats, name: str, look
 
 def plain_label(text: object, limit: int = 40) -> str:
     """One short line without control characters, which no font has and SVG forbids."""
-    line = " ".join("".join(each if each.isprintable() else " " for each in str(text)).split())
+    # The two joiners are part of the spelling in Persian and Indic scripts, and of emoji.
+    kept = (each if each.isprintable() or each in "\u200c\u200d" else " " for each in str(text))
+    line = " ".join("".join(kept).split())
     half = (limit - 1) // 2
     return line if len(line) <= limit else f"{line[:half]}…{line[-half:]}"
 

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from . import breakdowns
 from .figures import figures_of, look_of
 from .misses import miss_metric, worst_misses
-from .study import METRIC_NAMES, MIN_ROWS, Study
+from .study import METRIC_NAMES, MIN_ROWS, Study, counted_rows
 from .tables import metrics_table, runs_table
 from .verdict import verdict_of
 from .vote_noise import vote_noise
@@ -22,6 +22,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["thousands"] = "{:,.0f}".format
+_TEMPLATES.filters["rows"] = counted_rows
 
 
 def render_page(

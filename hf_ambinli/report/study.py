@@ -103,5 +103,9 @@ def in_sentence(metric: str) -> str:
     return name if name.isupper() or metric == "brier" else name[0].lower() + name[1:]
 
 
+def counted_rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
 def signed(value: float, digits: int = 4) -> str:
     return f"{value:+.{digits}f}".replace("-", "\N{MINUS SIGN}") if round(value, digits) else f"{0:.{digits}f}"

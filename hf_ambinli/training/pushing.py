@@ -13,17 +13,20 @@ from transformers import TrainingArguments
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, HubStrategy
 
 from ..core.errors import AmbiNLIError, warn
+from ..data.provenance import MEDNLI, named_by
 from ..hub.destination import Destination
 from ..hub.evidence import PICTURE_NAME, REPORT_NAME, RESULTS_NAME
 from ..hub.files import LOADED_FILES, matching, model_files, names_in
 from ..hub.merging import CARD_NAME
 from ..hub.pushing import card_in, push_files
 
-# The pickled arguments hold hub_token and output_dir, and tables may hold anyone's rows.
+# In any subfolder too. The pickled arguments hold hub_token and output_dir, and tables may hold anyone's rows.
 _STAYS_LOCAL = (
-    *("_*", f"{PREFIX_CHECKPOINT_DIR}-*", "training_args.bin", CARD_NAME, RESULTS_NAME, PICTURE_NAME, REPORT_NAME),
-    *("*.jsonl", "*.csv", "*.tsv", "*.parquet", "*.arrow", "*.xlsx", "*.gz", "*.zip", "*mli_*_v1*"),
+    *("training_args.bin", CARD_NAME.lower(), RESULTS_NAME, REPORT_NAME),
+    *("*.jsonl", "*.csv", "*.tsv", "*.parquet", "*.arrow", "*.xlsx", "*.gz", "*.zip"),
 )
+# The picture goes up only if the card shows it.
+_SKIPPED_AT_THE_TOP = ("_*", f"{PREFIX_CHECKPOINT_DIR}-*", PICTURE_NAME)
 
 
 def push_output(directory: Path, destination: Destination) -> CommitInfo:
@@ -81,5 +84,8 @@ def card_left_alone(directory: Path) -> Iterator[None]:
 
 
 def _public_names(directory: Path) -> list[str]:
+    def is_private(name: str) -> bool:
+        return MEDNLI.name in named_by(name) or bool(matching([Path(name).name.lower()], _STAYS_LOCAL))
+
     names = names_in(directory)
-    return sorted(set(names) - set(matching(names, _STAYS_LOCAL)))
+    return sorted({name for name in names if not is_private(name)} - set(matching(names, _SKIPPED_AT_THE_TOP)))

@@ -1,7 +1,6 @@
 """A model and a dataset to logits, with progress, on one process or several."""
 
 import hashlib
-import math
 import os
 import sys
 from collections.abc import Sequence
@@ -11,24 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate.utils import gather_object
-from datasets import Dataset
 from transformers import Pipeline, PreTrainedTokenizerBase
 from transformers.utils.logging import tqdm
 
 from .core.arrays import Floats, floored_log
 from .core.batching import Encoding
-from .core.ensemble_model import EnsembleModel
+from .core.ensemble_format import is_ensemble_model
 from .core.errors import AmbiNLIError, check_choice
 from .core.members import Member
 from .core.models import check_single_label, pick_device
 from .core.runner import LocalRunner
 from .data.load import load_texts, load_texts_as_annotated
 from .data.reading.sources import Source, is_path, source_name
-from .data.table import encode, first_rows, group_rows
+from .data.spool import SpooledTexts
 from .loading import find_tokenizer, load_model_or_ensemble
 from .processes import is_main_process, process_state
-
-_ROWS_AT_ONCE = 16_384
 
 
 def predict_logits(
@@ -61,7 +57,9 @@ def predict_logits(
         >>> predict_logits("cross-encoder/nli-MiniLM2-L6-H768", [("She ran.", "She was late.")]).shape
         (1, 3)
     """
-    feeding = Feeding.checked(max_length, device, half_precision)
+    feeding = Feeding.checked(
+        getattr(model, "_max_length", None) if max_length is None else max_length, device, half_precision
+    )
     texts = load_texts_as_annotated(dataset) if is_path(dataset) else load_texts(dataset)
     source = None
     tokenizer: Any = processing_class
@@ -69,13 +67,14 @@ def predict_logits(
         source, model = model, load_model_or_ensemble(model)
     elif isinstance(model, Pipeline):
         model, tokenizer = model.model, tokenizer or model.tokenizer
-    if isinstance(model, EnsembleModel):
-        if processing_class is not None:
-            raise AmbiNLIError("Each member of an ensemble has its own tokenizer. Leave processing_class out.")
-        return floored_log(feeding.run_ensemble(model, texts, source_name(dataset)))
-    check_single_label(model)
-    runner = feeding.runner(find_tokenizer(model, source) if tokenizer is None else tokenizer)
-    return runner.run_dataset(model, texts, source_name(dataset))
+    with SpooledTexts(texts) as spooled:
+        if is_ensemble_model(model):
+            if processing_class is not None:
+                raise AmbiNLIError("Each member of an ensemble has its own tokenizer. Leave processing_class out.")
+            return floored_log(feeding.run_ensemble(model, spooled, source_name(dataset)))
+        check_single_label(model)
+        runner = feeding.runner(find_tokenizer(model, source) if tokenizer is None else tokenizer)
+        return runner.run_spooled(model, spooled, source_name(dataset))
 
 
 @dataclass(frozen=True)
@@ -85,23 +84,16 @@ class Runner(LocalRunner):
     is_quiet: bool = False
     shares_rows: bool = True
 
-    def run_dataset(self, model: Any, dataset: Dataset, data_name: str, *, swap_pair: bool = False) -> Floats:
-        """As `run`, but the texts stay in Arrow, and only some thousands of them are ever tokenised at once."""
-        columns = [dataset.with_format("arrow")[name] for name in ("text", "text_pair") if name in dataset.features]
-        columns = columns[::-1] if swap_pair else columns
-        groups = group_rows(*(encode(column)[0] for column in columns))
-        firsts = first_rows(groups)
-        is_long = len(firsts) > _ROWS_AT_ONCE
+    def run_spooled(self, model: Any, texts: SpooledTexts, data_name: str, *, swap_pair: bool = False) -> Floats:
+        """As `run`, with only one part of the texts in memory at a time."""
+        is_long = texts.num_parts > 1
         runner, parts = replace(self, is_quiet=is_long), []
-        with progress_bar(data_name, len(firsts), " rows", hidden=not is_long) as progress:
-            for chunk in np.array_split(firsts, math.ceil(len(firsts) / _ROWS_AT_ONCE)):
-                # Sliced first, since `take` would join all of a column's pieces.
-                span, offsets = slice(chunk[0], chunk[-1] + 1), chunk - chunk[0]
-                rows = list(zip(*(column[span].take(offsets).to_pylist() for column in columns), strict=True))
+        with progress_bar(data_name, texts.num_distinct, " rows", hidden=not is_long) as progress:
+            for rows in texts.parts(swap_pair=swap_pair):
                 parts.append(runner.run_and_flag(model, rows, data_name, {}))
-                progress.update(len(chunk))
-        logits, truncated = (np.concatenate(each)[groups] for each in zip(*parts, strict=True))
-        self.report_truncation(model, int(truncated.sum()), len(groups), data_name)
+                progress.update(len(rows))
+        logits, truncated = (np.concatenate(each)[texts.positions] for each in zip(*parts, strict=True))
+        self.report_truncation(model, int(truncated.sum()), len(logits), data_name)
         return np.asarray(logits)
 
     def run_encoded(self, model: Any, encodings: Sequence[Encoding], data_name: str) -> np.ndarray:
@@ -151,10 +143,10 @@ class Feeding:
     def runner(self, tokenizer: PreTrainedTokenizerBase) -> Runner:
         return Runner(tokenizer, self.max_length, self.device, half_precision=self.half_precision)
 
-    def run_ensemble(self, ensemble: EnsembleModel, dataset: Dataset, data_name: str) -> Floats:
+    def run_ensemble(self, ensemble: Any, texts: SpooledTexts, data_name: str) -> Floats:
         def run(member: Member) -> Floats:
             runner = self.runner(member.tokenizer)
-            return runner.run_dataset(member.model, dataset, data_name, swap_pair=member.swap_pair)
+            return runner.run_spooled(member.model, texts, data_name, swap_pair=member.swap_pair)
 
         return ensemble.manifest.rule.combine(ensemble.member_probabilities(run))
 

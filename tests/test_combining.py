@@ -57,6 +57,10 @@ def test_ties_in_every_strategy(strategy):
     assert combine_predictions(voters(2, 1, 1), strategy=strategy, weights=[0.3, 0.1, 0.2]).argmax() == 2
 
 
+def test_a_member_without_weight_breaks_no_tie():
+    assert combine_predictions(voters(2, 0, 2), strategy="majority_vote", weights=[0, 1, 1]).argmax() == 0
+
+
 def test_members_that_rule_each_other_out_still_give_a_distribution():
     np.testing.assert_allclose(combine_predictions([[[1, 0]], [[0, 1]]], strategy="mean_logits"), [[0.5, 0.5]])
 

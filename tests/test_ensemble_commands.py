@@ -1,17 +1,22 @@
 import json
+import math
 import runpy
 import sys
 from collections import Counter
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import ModelCard
 from scipy.special import softmax
 from scipy.stats import bootstrap
 from transformers import pipeline
 
 from hf_ambinli import EnsemblePipeline, score
+from hf_ambinli.data.edits import read_edits
+from hf_ambinli.data.reading.options import ReadOptions
 
 from .ensembles import rows_following, softened, stock_members
 from .tiny import MODEL_CLASSES, NLI, make_pairs, pipeline_probabilities, read_jsonl, save_model, snapshot, write_jsonl
@@ -106,6 +111,46 @@ def test_files_of_predictions_stand_in_for_models(run, member_dirs, labels, data
     assert not (tmp_path / "out/config.json").exists()
 
 
+def test_results_and_a_model_in_one_folder_do_not_cost_each_other(run, member_dirs, data, tmp_path):
+    flags = ("--eval", data[1], "--out", out := tmp_path / "out", "--overwrite")
+    run("ensemble", *member_dirs[:2], *flags)
+    before = snapshot(out)
+    EnsemblePipeline.from_pretrained(out).save_pretrained(out)
+    assert all((out / name).read_bytes() == before[Path(name)] for name in ("results.json", "report.html"))
+    assert ModelCard.load(out / "README.md").data.eval_results
+    run("predict", member_dirs[0], data[1], "--out", file := tmp_path / "first.jsonl")
+    assert run("ensemble", file, *flags)[0] == 0
+    assert len(EnsemblePipeline.from_pretrained(out).weights) == 2
+
+
+def test_a_card_saved_from_python_has_the_scores(saved, labels, data, tmp_path):
+    ensemble = EnsemblePipeline.from_pretrained(saved)
+    ensemble.save_pretrained(tmp_path, eval_dataset=data[1])
+    found = {each.metric_type: each.metric_value for each in ModelCard.load(tmp_path / "README.md").data.eval_results}
+    assert found["nll"] == pytest.approx(score(ensemble.predict_proba(TEST), labels)["nll"], abs=1e-3)
+
+
+def test_numbered_labels_beside_members_in_different_orders(run, member_dirs, tmp_path):
+    rows = [{"text": pair[0], "label": row % 3} for row, pair in enumerate(TEST[:9])]
+    errors = run(
+        "ensemble", *member_dirs[:2], "--eval", write_jsonl(tmp_path / "n.jsonl", rows), "--out", tmp_path / "o"
+    )[2]
+    assert "read as the first member's: contradiction, entailment, neutral" in errors
+
+
+def test_edits_with_gaps_and_short_labels(run, tmp_path):
+    model = save_model(tmp_path / "model", classes=["neg", "pos"])
+    row = {"text": "a dog", "text_pair": "runs", "label": "positive", "edited_label": "Positive"}
+    edits = [
+        {"edited_text": "a cat", "edited_text_pair": math.nan},
+        {"edited_text": math.nan, "edited_text_pair": "eats"},
+    ]
+    file = write_jsonl(tmp_path / "edits.jsonl", [row | edit for edit in edits])
+    found = read_edits(file, ["neg", "pos"], None, ReadOptions())
+    assert (found.edited_rows, found.labels.tolist()) == ([("a cat", "runs"), ("a dog", "eats")], [1, 1])
+    assert run("probe", model, "--edits", file)[0] == 0
+
+
 def test_other_commands_take_a_saved_ensemble_or_say_why_not(run, saved, labels, data, tmp_path):
     ensemble = EnsemblePipeline.from_pretrained(saved)
     expected = ensemble.predict_proba(TEST)
@@ -172,7 +217,11 @@ def test_probe_on_the_built_in_edits(run, saved):
         ({"text": "a", "label": "e", "edited_label": "c"}, "has no edited_text"),
         ({"text": "a", "edited_text": "dog", "label": "e"}, "has no label and edited_label"),
         ({"text": "a", "edited_text": "a", "label": "e", "edited_label": "c"}, "line 1 has no edit"),
-        ({"text": "a", "edited_text": "dog", "label": "neutral", "edited_label": "spam"}, "has the label 'spam'"),
+        (
+            {"text": "a", "edited_text": "dog", "label": "neutral", "edited_label": "spam"},
+            "has the edited_label 'spam'",
+        ),
+        ({"text": "a", "text_edited": "dog", "label": "n", "edited_label": "n"}, "Call it edited_text"),
     ],
 )
 def test_bad_edits(row, message, run, model_dir, tmp_path):

@@ -1,4 +1,5 @@
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -145,6 +146,12 @@ def test_a_half_precision_member_runs_in_float32_and_is_left_alone(device):
     np.testing.assert_allclose(probabilities, softmax(logits_one_by_one(model.float().eval(), PAIRS), 1), atol=1e-5)
 
 
+def test_threads_share_a_pipeline(member_dirs):
+    ensemble, texts = EnsemblePipeline(member_dirs[1:2]), ["a dog runs", "a cat eats", "a dog", "a cat"]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(ensemble, [texts] * 120)) == [ensemble(texts)] * 120
+
+
 def test_bad_members(model_dir, tmp_path):
     sentiment = save_model(tmp_path / "sentiment", classes=["negative", "neutral", "positive"])
     unnamed = save_model(tmp_path / "unnamed", classes=["LABEL_0", "LABEL_1", "LABEL_2"])
@@ -160,6 +167,8 @@ def test_bad_members(model_dir, tmp_path):
         ([{"model": model_dir, "swap": True}], {}, "may have label_order, swap_pair"),
         ([{"model": model_dir, "swap_pair": "no"}], {}, "True or False"),
         ([EnsemblePipeline([model_dir])], {}, "cannot be a member"),
+        ([save_model(tmp_path / "twice", classes=["yes", "no", "No"])], {}, "two are the same"),
+        ([{"model": model_dir, "processing_class": "bert"}], {}, "Pass a tokenizer"),
         ([3], {}, "not a transformers model"),
     ]:
         with pytest.raises(AmbiNLIError, match=message):

@@ -10,7 +10,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig
 
 import hf_ambinli
-from hf_ambinli import AmbiNLIError, EnsemblePipeline, TemperatureScaler
+from hf_ambinli import AmbiNLIError, AmbiNLIWarning, EnsemblePipeline, TemperatureScaler, predict_logits
 
 from .ensembles import PAIRS, rows_following, softened, stock_members
 from .tiny import MODEL_CLASSES, make_model, make_tokenizer, snapshot
@@ -115,11 +115,49 @@ def test_saving_over_a_larger_ensemble_leaves_none_of_it_and_spares_other_files(
     assert (copy / "notes.txt").read_text() == "mine"
 
 
-def test_someones_own_code_is_not_replaced(ensemble, tmp_path):
-    (tmp_path / "models.py").write_text("mine")
-    with pytest.raises(AmbiNLIError, match=r"holds models\.py"):
-        ensemble.save_pretrained(tmp_path)
-    assert snapshot(tmp_path) == {Path("models.py"): b"mine"}
+@pytest.mark.parametrize("name", ["models.py", "member-2/model.safetensors"])
+def test_someones_own_work_is_not_replaced(name, ensemble, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    before = snapshot(tmp_path)
+    # The second is what saves for the stock loader.
+    for saver in (ensemble, ensemble.model):
+        with pytest.raises(AmbiNLIError, match=f"holds {name.partition('/')[0]}"):
+            saver.save_pretrained(tmp_path)
+    assert snapshot(tmp_path) == before
+
+
+def test_models_in_folders_of_similar_names_stay(ensemble, copy):
+    places = ["member-1-backup", "member-2/checkpoint-500", "member-9"]
+    for place in places:
+        shutil.copytree(copy / "member-1", copy / place)
+    ensemble.save_pretrained(copy)
+    assert all((copy / place / "model.safetensors").is_file() for place in places)
+
+
+def test_a_member_taken_from_a_saved_ensemble_stays_swapped(ensemble, saved):
+    rebuilt = EnsemblePipeline(sorted(saved.glob("member-*")))
+    assert [member.swap_pair for member in rebuilt.model.members] == [False, True, False]
+
+
+def test_a_tokenizers_truncation_side_is_saved(tmp_path):
+    tokenizer = make_tokenizer()
+    tokenizer.truncation_side = "left"
+    ensemble = EnsemblePipeline(
+        [{"model": make_model(), "processing_class": tokenizer}], truncation=True, max_length=7
+    )
+    ensemble.save_pretrained(tmp_path)
+    loaded = EnsemblePipeline.from_pretrained(tmp_path, truncation=True, max_length=7)
+    np.testing.assert_allclose(loaded.predict_proba(PAIRS), ensemble.predict_proba(PAIRS), atol=1e-6)
+    with pytest.warns(AmbiNLIWarning, match="to 7 tokens"):
+        np.testing.assert_allclose(np.exp(predict_logits(loaded, PAIRS)), ensemble.predict_proba(PAIRS), atol=1e-6)
+
+
+def test_keywords_that_would_be_ignored_are_refused(ensemble, saved, tmp_path):
+    with pytest.raises(AmbiNLIError, match="does not take strategy"):
+        EnsemblePipeline.from_pretrained(saved, strategy="majority_vote")
+    with pytest.raises(AmbiNLIError, match="does not take variant"):
+        ensemble.save_pretrained(tmp_path, variant="fp16")
 
 
 @pytest.mark.parametrize(

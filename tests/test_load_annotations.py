@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import pyarrow.parquet
 import pytest
 from datasets import ClassLabel, Dataset, DatasetDict, Features, List, Value
 
@@ -239,3 +240,11 @@ def test_lewidi_format(tmp_path):
         "label": 1,
         "label_dist": [0.4, 0.6],
     }
+
+
+def test_strings_stored_as_views(tmp_path):
+    columns = {"text": ["a dog", "a cat"], "label": ["spam", "ham"], "genre": ["mail", "chat"]}
+    table = pyarrow.table({name: pyarrow.array(cells, pyarrow.string_view()) for name, cells in columns.items()})
+    pyarrow.parquet.write_table(table, tmp_path / "views.parquet")
+    dataset = load_annotations(tmp_path / "views.parquet")
+    assert (dataset["text"][:], dataset["genre"][:]) == (columns["text"], columns["genre"])

@@ -53,8 +53,8 @@ SIGNATURES = {
     "EnsemblePipeline.predict_proba": "(self, inputs, **kwargs)",
     "EnsemblePipeline.fit": "(self, dataset, *, method='temperature', max_length=None, seed=0)",
     "EnsemblePipeline.from_pretrained": "(name_or_path, **kwargs)",
-    "EnsemblePipeline.save_pretrained": "(self, directory, **kwargs)",
-    "EnsemblePipeline.push_to_hub": "(self, repo_id, **kwargs)",
+    "EnsemblePipeline.save_pretrained": "(self, directory, *, eval_dataset=None, **kwargs)",
+    "EnsemblePipeline.push_to_hub": "(self, repo_id, *, eval_dataset=None, **kwargs)",
     "smooth_labels": "(labels, num_labels, *, target_probability)",
     "SoftLabelTrainer": "(*args, label_column=None, label_order=None, target_probability=None, "
     "confidence_penalty=0.0, **kwargs)",

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hf_ambinli import TemperatureScaler, load_annotations, predict_logits
+from hf_ambinli import EnsemblePipeline, TemperatureScaler, load_annotations, predict_logits
 
 SAVED = Path(__file__).parent / "saved" / "v1"
 EXPECTED = json.loads((SAVED / "expected.json").read_text())
@@ -54,3 +54,11 @@ def test_a_prepared_dataset_opens_whole(name):
         "label_count": [[3, 1], [0, 2]],
         "genre": ["mail", "chat"],
     }
+
+
+def test_a_saved_ensemble_opens_whole():
+    ensemble, expected = EnsemblePipeline.from_pretrained(SAVED / "ensemble"), EXPECTED["ensemble"]
+    assert (ensemble.strategy, ensemble.ranking) == ("mean_logits", expected["ranking"])
+    assert (ensemble.weights, ensemble.temperature) == (pytest.approx(expected["weights"]), expected["temperature"])
+    probabilities = ensemble.predict_proba(load_annotations(SAVED / "votes.jsonl"))
+    np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-5)

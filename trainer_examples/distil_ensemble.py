@@ -35,7 +35,7 @@ class ScriptArguments:
     max_length: int = field(default=256, metadata={"help": "Cut the student's rows to this many tokens."})
 
 
-def label_texts(script: ScriptArguments) -> Dataset:
+def label_texts(script: ScriptArguments, teacher: EnsemblePipeline) -> Dataset:
     """The texts, with the ensemble's distribution for each. These labels are a model's, and not people's."""
     builder = next((name for name in ("csv", "parquet") if f".{name}" in script.train_file), "json")
     # Left to itself, the CSV reader takes texts such as "None" for gaps.
@@ -46,7 +46,6 @@ def label_texts(script: ScriptArguments) -> Dataset:
     names = zip(("text", "text_pair"), script.text_columns, strict=False)
     texts = Dataset.from_dict({name: [str(text or "") for text in rows[column][:]] for name, column in names})
 
-    teacher = EnsemblePipeline.from_pretrained(script.ensemble)
     # Unlike a call of the pipeline, this shows progress and shares the rows among processes.
     shares = softmax(predict_logits(teacher, texts), axis=1)
     labelled = texts.add_column("label_dist", shares.tolist())
@@ -60,16 +59,18 @@ def main() -> None:
     set_seed(args.seed)
     # Before the slow labelling, so that a wrong name shows at once.
     tokenizer = AutoTokenizer.from_pretrained(script.model_name_or_path)
+    teacher = EnsemblePipeline.from_pretrained(script.ensemble)
+    # A classifier for another task gets a new head.
+    model = AutoModelForSequenceClassification.from_pretrained(
+        script.model_name_or_path, num_labels=len(teacher.labels), ignore_mismatched_sizes=True, dtype="float32"
+    )
     validation = load_annotations(script.validation_file) if script.validation_file else None
 
     def tokenize(rows: dict[str, list[str]]) -> Any:
         limit = min(script.max_length, tokenizer.model_max_length)
         return tokenizer(rows["text"], rows.get("text_pair"), truncation=True, max_length=limit)
 
-    train = label_texts(script)
-    model = AutoModelForSequenceClassification.from_pretrained(
-        script.model_name_or_path, num_labels=train.features["label"].num_classes, dtype="float32"
-    )
+    train = label_texts(script, teacher)
     trainer = SoftLabelTrainer(
         model,
         args,
@@ -88,6 +89,6 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except AmbiNLIError as error:
+    except (AmbiNLIError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -50,7 +50,7 @@ def _print_rule(ensemble: Row) -> None:
         title += f", fitted on {fit['num_rows']:,} rows of {fit['data']} ({fit['method']})"
         title += "" if ensemble["temperature"] is None else f", final temperature {ensemble['temperature']:.4g}"
     lines = (
-        [f"{position + 1} {name}", f"{weight:.3f}", str(ensemble["ranking"].index(position) + 1)]
+        [f"{position + 1} {name}", f"{weight:.3f}", str(ensemble["ranking"].index(position) + 1) if fit else "-"]
         for position, (name, weight) in enumerate(zip(ensemble["members"], ensemble["weights"], strict=True))
     )
     print_table(title, ["member", "weight", "rank"], lines)
@@ -68,7 +68,7 @@ def _print_scores(rows: Sequence[Row], uniform: Row, names: Sequence[str], key: 
         return [f"{row['metrics'][name]:.4f}" if name in row["metrics"] else "-" for name in shown]
 
     def against_best(differences: Row | None) -> str:
-        return "{difference:+.3f} [{low:+.3f}, {high:+.3f}]".format(**differences[key]) if differences else ""
+        return "{difference:+z.4f} [{low:+z.3f}, {high:+z.3f}]".format(**differences[key]) if differences else ""
 
     lines = [[label(row), *figures(row), against_best(row.get("comparison", {}).get("metrics"))] for row in rows]
     headers = ["", *shown, f"{key} less best's"]

@@ -19,6 +19,7 @@ from .models import placed, quiet_transformers
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "token")
 _MODEL_OPTIONS = ("attn_implementation", "device_map", "dtype", "quantization_config")
+LOADING_OPTIONS = (*_HUB_OPTIONS, *_MODEL_OPTIONS, "subfolder", "trust_remote_code")
 
 
 class EnsembleConfig(PreTrainedConfig):
@@ -65,11 +66,12 @@ class EnsembleModel(PreTrainedModel):
         model.name_or_path = name
         return model
 
-    def save_pretrained(self, directory: str | os.PathLike[str], **kwargs: Any) -> None:  # type: ignore[override]
+    def save_pretrained(self, directory: str | os.PathLike[str], *, max_shard_size: int | str = "50GB") -> None:  # type: ignore[override]
+        self.manifest.check_room(Path(directory))
         Path(directory).mkdir(parents=True, exist_ok=True)
         for member, saved in zip(self.members, self.manifest.members, strict=True):
             with quiet_transformers():
-                member.model.save_pretrained(Path(directory, saved.folder), **kwargs)
+                member.model.save_pretrained(Path(directory, saved.folder), max_shard_size=max_shard_size)
             member.tokenizer.save_pretrained(Path(directory, saved.folder))
         self.manifest.save(Path(directory))
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import islice
+from threading import Lock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -21,6 +23,8 @@ from .runner import LocalRunner
 __all__ = ["EnsembleClassificationPipeline", "EnsembleConfig", "EnsembleModel"]
 
 _ROWS_AT_ONCE = 4096
+# Not on the pipeline, which could then be neither copied nor pickled.
+_LOCKS: WeakKeyDictionary[EnsembleModel, Lock] = WeakKeyDictionary()
 # No row is padded and no worker is needed, and the last two are for loading.
 _WITHOUT_EFFECT = ("padding", "num_workers", "local_files_only", "torch_dtype")
 _TRUNCATIONS = {"longest_first": "longest_first", "only_first": "only_second", "only_second": "only_first"}
@@ -46,6 +50,10 @@ class EnsembleClassificationPipeline(Pipeline):
     def labels(self) -> list[str]:
         """The classes, in the order of `predict_proba`'s columns, which is the first member's."""
         return list(self.model.manifest.labels)
+
+    @property
+    def _max_length(self) -> int | None:
+        return self._forward_params.get("max_length")
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         """Classify texts or pairs, with the inputs and outputs of the stock text-classification pipeline.
@@ -91,7 +99,9 @@ class EnsembleClassificationPipeline(Pipeline):
             runner = LocalRunner(member.tokenizer, device=member.model.device, **options)
             return runner.run(member.model, member.as_fed(rows), "the input")
 
-        return self.model.manifest.rule.combine(self.model.member_probabilities(run))
+        # Running a member sets options on its tokenizer and config for a while, which another thread would undo.
+        with _LOCKS.setdefault(self.model, Lock()):
+            return self.model.manifest.rule.combine(self.model.member_probabilities(run))
 
     def postprocess(self, probabilities: Any, **shaping: Any) -> Any:  # type: ignore[override]
         scores = floored_log(probabilities) if shaping.get("function_to_apply") == "none" else probabilities

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.arrays import Indices
 from ..core.errors import AmbiNLIError, listed
-from ..core.labels import find_classes, spelling_key
+from ..core.labels import are_nli, class_keys, find_classes, nli_class, spelling_key
 from . import names
 from .reading.options import ReadOptions
 from .reading.sources import Source, read_table
@@ -33,8 +33,11 @@ def read_edits(
     table = read_table(source, options)
     columns = find_text_columns(table, text_columns)
     edited_columns = [table.find(f"edited_{column}") for column in columns]
+    wanted = " or ".join(f"edited_{column}" for column in columns)
+    for name in set(table.columns) - set(edited_columns):
+        if any(names.column_key(name) == names.column_key(f"{column}_edited") for column in columns):
+            raise AmbiNLIError(f"{table.name} has a column {name}, which would be ignored. Call it {wanted}.")
     if not any(edited_columns):
-        wanted = " or ".join(f"edited_{column}" for column in columns)
         raise table.lacks(wanted, "Give each row its edited text in such a column.")
     label, edited_label = table.find(*names.GOLD, "label"), table.find("edited_label")
     if label is None or edited_label is None:
@@ -54,12 +57,15 @@ def read_edits(
             raise AmbiNLIError(f"{table.place(row)} has no edit. Give it an edited text, or drop it.")
     kind = table.find("kind")
     kinds = ["edit"] * len(table) if kind is None else _kinds(_filled(table, kind))
-    labels = np.split(_class_positions(table, _filled(table, label) + _filled(table, edited_label), classes), 2)
+    labels = (_class_positions(table, column, classes) for column in (label, edited_label))
     return Edits(table.ids().to_pylist(), kinds, rows, edited_rows, *labels)
 
 
 def _cells(table: Table, column: str) -> list[str]:
-    return ["" if cell is None else str(cell) for cell in table.rows[column].to_pylist()]
+    filled = np.flatnonzero(~table.rows[column].is_null(nan_is_null=True).to_numpy())
+    text_of = dict(zip(filled.tolist(), table.strings(column, filled).to_pylist(), strict=True))
+    # Among texts, the NaN that pandas writes for a gap has become one too.
+    return ["" if (text := text_of.get(row, "")) == "NaN" else text for row in range(len(table))]
 
 
 def _filled(table: Table, column: str) -> list[str]:
@@ -75,14 +81,23 @@ def _kinds(cells: Sequence[str]) -> list[str]:
     return [spelling_of.setdefault(spelling_key(cell), cell.strip()) for cell in cells]
 
 
-def _class_positions(table: Table, labels: Sequence[str], classes: Sequence[str]) -> Indices:
-    keys = [spelling_key(label) for label in labels]
-    distinct = list(dict.fromkeys(keys))
-    position_of = dict(zip(distinct, find_classes(distinct, classes), strict=True))
-    for index, key in enumerate(keys):
-        if position_of[key] is None:
+def _class_positions(table: Table, column: str, classes: Sequence[str]) -> Indices:
+    labels = _filled(table, column)
+    position_of = {label: _position(label, classes) for label in set(labels)}
+    for row, label in enumerate(labels):
+        if position_of[label] is None:
             raise AmbiNLIError(
-                f"{table.place(index % len(table))} has the label {labels[index]!r}, but the model's classes are "
-                f"{listed(classes)}. Give --edits a file with those, or name the model's with --label-order."
+                f"{table.place(row)} has the {column} {label!r}, but the model's classes are {listed(classes)}. "
+                "Give --edits a file with those names, or name the model's with --label-order."
             )
-    return np.array([position_of[key] for key in keys])
+    return np.array([position_of[label] for label in labels])
+
+
+def _position(label: str, classes: Sequence[str]) -> int | None:
+    """The one class that the label could stand in for. Alone, a short form such as `n` or `pos` says too little."""
+    keys = class_keys(classes)
+    if (key := nli_class(label) if are_nli(classes) else spelling_key(label)) in keys:
+        return keys.index(key)
+    others = ([*classes[:index], label, *classes[index + 1 :]] for index in range(len(classes)))
+    matches = [index for index, other in enumerate(others) if find_classes(other, classes)[index] == index]
+    return matches[0] if len(matches) == 1 else None

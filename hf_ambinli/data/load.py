@@ -102,7 +102,7 @@ def load_texts(source: Source, text_columns: Sequence[str] | None = None, *, eac
     """
     table = open_table(source, ReadOptions(columns=tuple(text_columns or ())))
     inputs = pa.table(read_inputs(table, find_text_columns(table, text_columns), np.arange(len(table))))
-    if each_id_once:
+    if each_id_once and pc.count_distinct(inputs["id"]).as_py() < len(inputs):
         inputs = inputs.take(first_rows(group_rows(*(encode(column)[0] for column in inputs.columns))))
     return as_dataset(inputs, {})
 

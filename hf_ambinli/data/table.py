@@ -102,7 +102,8 @@ class Table:
 
     def strings(self, column: str, rows: Indices) -> pa.ChunkedArray:
         """Some rows of a column that must have no gaps, as text."""
-        values = self.rows[column].take(rows)
+        is_every_row = len(rows) == len(self) and np.array_equal(rows, np.arange(len(self)))
+        values = self.rows[column] if is_every_row else self.rows[column].take(rows)
         if values.null_count or pa.types.is_nested(values.type):
             row = max(0, pc.index(values.is_null(), True).as_py())
             raise AmbiNLIError(

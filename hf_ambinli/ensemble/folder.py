@@ -1,21 +1,25 @@
 """What a saved ensemble takes up in its folder, and what it says there of its fit."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
 
 from ..calibration.model_fit import Fitter
-from ..core.ensemble_format import carried_code
-from ..core.errors import AmbiNLIError, listed
+from ..core.ensemble_format import carried_code, members_in
+from ..hub.evidence import PICTURE_NAME, RESULTS_NAME
 from ..hub.names import data_name
-from ..hub.saving import MODEL_FILES, our_files
-from ..loading import is_ensemble
+from ..hub.saving import MODEL_FILES
 
-_CODE_FILES = tuple(file.name for file in carried_code())
-# With a single model's, which would be left beside a config that is no longer its own.
-ENSEMBLE_FILES = (*MODEL_FILES, *_CODE_FILES, *(f"member-[0-9]*/{name}" for name in MODEL_FILES))
+# Whatever else we wrote for an earlier member, such as its vocabulary.
 MEMBER_FILES = ("member-[0-9]*/*",)
+
+
+def claims_in(directory: Path) -> list[str]:
+    """With a single model's files, which would be left beside a config that is no longer theirs."""
+    folders = ["", *(f"{member.folder}/" for member in members_in(directory.expanduser()))]
+    return [*(file.name for file in carried_code()), *(folder + name for folder in folders for name in MODEL_FILES)]
 
 
 def describe_fit(fitter: Fitter, dataset: Dataset, source: object) -> dict[str, Any]:
@@ -28,10 +32,8 @@ def describe_fit(fitter: Fitter, dataset: Dataset, source: object) -> dict[str, 
     }
 
 
-def refuse_foreign_code(directory: Path) -> None:
-    """Saving replaces any model, but a `models.py` that no ensemble brought is someone's work."""
-    names = {name for name in _CODE_FILES if (directory / name).exists()}
-    if names and not is_ensemble(str(directory)) and (names := names - our_files(directory).keys()):
-        raise AmbiNLIError(
-            f"{directory} holds {listed(sorted(names))}, which the ensemble's code would replace. Save elsewhere."
-        )
+def copy_results(source: str | None, directory: Path) -> None:
+    """Bring along what the card shows, from the folder that an ensemble was loaded from."""
+    for name in (RESULTS_NAME, PICTURE_NAME):
+        if source and Path(source, name).is_file():
+            shutil.copyfile(Path(source, name), directory / name)

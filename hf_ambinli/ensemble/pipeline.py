@@ -1,7 +1,8 @@
 """The public ensemble: the pipeline that a saved one carries, plus building, fitting and saving."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,21 +15,22 @@ from huggingface_hub import CommitInfo
 from ..calibration.model_fit import Fitter
 from ..core.arrays import ArrayLike, softmax
 from ..core.combining import Rule
-from ..core.ensemble_model import EnsembleModel
+from ..core.ensemble_model import LOADING_OPTIONS, EnsembleModel
 from ..core.ensemble_pipeline import EnsembleClassificationPipeline
-from ..core.errors import AmbiNLIError
+from ..core.errors import AmbiNLIError, listed
 from ..data.alignment import align
 from ..data.load import load_annotations, load_texts
 from ..data.reading.sources import Source, source_name
 from ..data.rows import text_rows
 from ..hub.cards import hub_id, write_ensemble_card
-from ..hub.files import EVIDENCE_FILES
+from ..hub.evidence import Scored
+from ..hub.names import data_name
 from ..hub.pushing import push_model
 from ..hub.saving import staged_directory
 from ..inference import Feeding
 from ..processes import saves_models
-from .folder import ENSEMBLE_FILES, MEMBER_FILES, describe_fit, refuse_foreign_code
-from .members import as_member, calibrated, foldable_of, save_member
+from .folder import MEMBER_FILES, claims_in, copy_results, describe_fit
+from .members import as_member, calibrated, foldable_of, save_member, warn_if_order_is_a_guess
 from .weighting import fit_rule
 
 _CALL_OPTIONS = ("device", "top_k", "truncation", "max_length", "batch_size", "function_to_apply")
@@ -78,6 +80,7 @@ class EnsemblePipeline(EnsembleClassificationPipeline):
 
         `device` and defaults for each call go to the pipeline, and keywords such as `revision` to transformers.
         """
+        _refuse_unknown("from_pretrained", kwargs, (*_CALL_OPTIONS, *LOADING_OPTIONS))
         options = {key: kwargs.pop(key) for key in _CALL_OPTIONS if key in kwargs}
         ensemble = cls.__new__(cls)
         EnsembleClassificationPipeline.__init__(
@@ -118,8 +121,9 @@ class EnsemblePipeline(EnsembleClassificationPipeline):
             seed: Of the folds of cross-validation.
         """
         fitter, old = Fitter(method, seed=seed), self.model
-        feeding = Feeding.checked(self._forward_params.get("max_length") if max_length is None else max_length, None)
+        feeding = Feeding.checked(self._max_length if max_length is None else max_length, None)
         data = align(load_annotations(dataset), source_name(dataset), self.labels, "the ensemble")
+        warn_if_order_is_a_guess(data, old.columns)
         for member in old.members:
             foldable_of(member)
         members, probabilities = [], []
@@ -133,33 +137,52 @@ class EnsemblePipeline(EnsembleClassificationPipeline):
         self.model = EnsembleModel(members, rule, [each.source for each in old.manifest.members], record, self.labels)
         return self
 
-    def save_pretrained(self, directory: str | os.PathLike[str], **kwargs: Any) -> None:  # type: ignore[override]
+    def save_pretrained(  # type: ignore[override]
+        self, directory: str | os.PathLike[str], *, eval_dataset: Source | None = None, **kwargs: Any
+    ) -> None:
         """Save one folder that `pipeline(..., trust_remote_code=True)` loads without this package.
 
-        An error changes nothing. An ensemble that is already in `directory` is replaced, and other files stay.
-        Keywords such as `max_shard_size` go to each member's `save_pretrained`.
+        An error changes nothing. A model or ensemble that is already in `directory` is replaced, and other files
+        stay.
+
+        Args:
+            eval_dataset: Held-out rows. The card then has the scores and the reliability diagram.
+            kwargs: `max_shard_size` and `is_main_process`, as in transformers.
         """
-        if kwargs.pop("push_to_hub", False):
-            raise AmbiNLIError("save_pretrained does not push an ensemble. Use push_to_hub.")
-        if not (kwargs.pop("is_main_process", True) and saves_models()):
+        _refuse_unknown("save_pretrained", kwargs, ("max_shard_size", "is_main_process", "safe_serialization"))
+        if not (kwargs.get("is_main_process", True) and saves_models()):
             return
-        manifest = self.model.manifest
-        refuse_foreign_code(Path(directory).expanduser())
+        manifest, folder = self.model.manifest, Path(directory).expanduser()
+        manifest.check_room(folder)
+        scored = [] if eval_dataset is None else [self._score(eval_dataset)]
         with staged_directory(
-            directory, ENSEMBLE_FILES, overwrite=True, any_author=True, also_ours=(*MEMBER_FILES, *EVIDENCE_FILES)
+            folder, claims_in(folder), overwrite=True, any_author=True, also_ours=MEMBER_FILES
         ) as staging:
             for member, saved in zip(self.model.members, manifest.members, strict=True):
-                save_member(member, staging / saved.folder, **kwargs)
+                save_member(member, staging / saved.folder, kwargs.get("max_shard_size", "50GB"))
             manifest.save(staging)
+            copy_results(self.model.name_or_path, staging)
             sources = [
                 saved.source or each.name for each, saved in zip(self.model.members, manifest.members, strict=True)
             ]
-            write_ensemble_card(staging, sources, fitted_on=(manifest.fit or {}).get("data"))
+            write_ensemble_card(staging, sources, fitted_on=(manifest.fit or {}).get("data"), scored=scored)
 
-    def push_to_hub(self, repo_id: str, **kwargs: Any) -> CommitInfo | None:
+    def push_to_hub(  # type: ignore[override]
+        self, repo_id: str, *, eval_dataset: Source | None = None, **kwargs: Any
+    ) -> CommitInfo | None:
         """Push the ensemble and its card in one commit. Takes `private`, `revision`, `token` and `create_pr`."""
-        return push_model(self.save_pretrained, repo_id, **kwargs)
+        return push_model(partial(self.save_pretrained, eval_dataset=eval_dataset), repo_id, **kwargs)
+
+    def _score(self, dataset: Source) -> Scored:
+        annotations = load_annotations(dataset)
+        targets = align(annotations, source_name(dataset), self.labels, "the ensemble").targets
+        return Scored(data_name(dataset, annotations) or "held-out data", targets, self.predict_proba(annotations))
 
     def _each_input(self, inputs: Any) -> Iterable[Any]:
         is_table = isinstance(inputs, Dataset | pandas.DataFrame)
         return text_rows(load_texts(inputs)) if is_table else super()._each_input(inputs)
+
+
+def _refuse_unknown(method: str, given: Mapping[str, Any], known: Sequence[str]) -> None:
+    if unknown := sorted(given.keys() - set(known)):
+        raise AmbiNLIError(f"An ensemble's {method} does not take {listed(unknown)}. It takes {listed(known)}.")

@@ -5,9 +5,10 @@ from numpy.typing import NDArray
 from scipy.optimize import LinearConstraint, minimize
 
 from ..calibration.affine import cross_entropy_loss
-from ..calibration.methods import fit_method
+from ..calibration.temperature import fit_temperature
 from ..core.arrays import Floats, floored_log, row_sums
 from ..core.combining import Rule, pooled_logits
+from ..core.errors import warn
 from ..targets import Targets
 
 # Standard errors by which a member's probabilities must follow the targets.
@@ -27,7 +28,10 @@ def fit_rule(strategy: str, probabilities: Floats, targets: Targets) -> Rule:
     else:
         weights[useful] = _mean_weights(strategy, probabilities[useful], shares)
         logits = pooled_logits(probabilities, strategy, weights)
-        temperature = fit_method(logits, targets, "temperature", "cross_entropy").temperature
+        found = fit_temperature(logits, targets, "cross_entropy")
+        temperature = found.temperature
+        if found.problem:
+            warn(f"The ensemble by {strategy}: {found.problem}")
     return Rule(strategy, (weights / weights.sum()).tolist(), ranking, temperature)
 
 

@@ -14,6 +14,7 @@ from ..core.members import Member
 from ..core.models import class_names
 from ..core.runner import Outputs
 from ..data.rows import text_rows
+from ..data.spool import SpooledTexts
 from ..inference import Feeding
 from ..loading import find_tokenizer, load_model_or_ensemble
 
@@ -29,11 +30,11 @@ class Classifier:
             has_calibration = undo_calibration and hasattr(self._model.config, CONFIG_KEY)
             self._foldable = FoldableModel(self._model) if has_calibration else None
 
-    def logits(self, dataset: Dataset, data_name: str) -> Floats:
-        """In little memory. An ensemble's are the logarithms of its probabilities."""
+    def logits(self, texts: SpooledTexts, data_name: str) -> Floats:
+        """An ensemble's are the logarithms of its probabilities."""
         if isinstance(self._model, EnsembleModel):
-            return floored_log(self._feeding.run_ensemble(self._model, dataset, data_name))
-        return self._runner.run_dataset(self._model, dataset, data_name)
+            return floored_log(self._feeding.run_ensemble(self._model, texts, data_name))
+        return self._runner.run_spooled(self._model, texts, data_name)
 
     def score(self, dataset: Dataset, data_name: str) -> tuple[Floats, Floats]:
         """The probabilities, and the logits from before the calibration, or before an ensemble's final temperature."""

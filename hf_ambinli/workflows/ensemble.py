@@ -12,7 +12,8 @@ from ..core.ensemble_format import Manifest, SavedMember, member_folder
 from ..core.errors import AmbiNLIError, warn
 from ..core.members import columns_of
 from ..data.alignment import align
-from ..ensemble.folder import ENSEMBLE_FILES, MEMBER_FILES, describe_fit
+from ..ensemble.folder import MEMBER_FILES, claims_in, describe_fit
+from ..ensemble.members import warn_if_order_is_a_guess
 from ..ensemble.weighting import fit_rule
 from ..hub.cards import hub_id, write_ensemble_card
 from ..hub.reports import note_quoted_corpora
@@ -22,6 +23,7 @@ from .ensemble_members import FileMember, ModelMember, open_members
 from .ensemble_results import EnsembleResults
 from .options import LabelOrders, NamedDataset, warn_of_shared_rows
 from .output import output_folder
+from .prediction_files import is_prediction_file
 from .results import OUTPUT_FILES
 
 
@@ -46,7 +48,9 @@ def ensemble(
         raise AmbiNLIError("--fit learns the weights. Leave out either it or --weights.")
     fitter = Fitter(method or "temperature", seed=seed)
     datasets, fit_name = (evaluations, None) if fit is None else ([fit, *evaluations], fit.name)
-    with output_folder(out, (*ENSEMBLE_FILES, *OUTPUT_FILES), overwrite=overwrite, also_ours=MEMBER_FILES) as staging:
+    # With a file among the members no model is saved, so none that is in `out` may go.
+    claims, leftovers = ((), ()) if any(map(is_prediction_file, names)) else (claims_in(out), MEMBER_FILES)
+    with output_folder(out, (*claims, *OUTPUT_FILES), overwrite=overwrite, also_ours=leftovers) as staging:
         members = open_members(names, datasets, LabelOrders(label_orders, names), swapped, feeding)
         given = Rule.checked(strategy, weights, len(members))
         models = _models_to_save(members, fitter, evaluations)
@@ -54,6 +58,8 @@ def ensemble(
         columns = [columns_of(member.name, member.classes, first.name, first.classes) for member in members]
         fit_data = None if fit is None else align(fit.dataset, fit.name, first.classes, first.name)
         alignments = [align(data.dataset, data.name, first.classes, first.name) for data in evaluations]
+        for data in alignments if fit_data is None else [fit_data, *alignments]:
+            warn_if_order_is_a_guess(data, columns)
         if fit is not None:
             warn_of_shared_rows(fit, evaluations)
 

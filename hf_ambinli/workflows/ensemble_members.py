@@ -113,9 +113,9 @@ def open_members(
     members: list[ModelMember | FileMember] = []
     for name in names:
         if not is_prediction_file(name):
-            member = as_member(name, 0)
+            member = open_model(name, swapped)
             check_savable(member)
-            members.append(ModelMember(name, orders.classes_of(name, member.classes), name in swapped, feeding))
+            members.append(ModelMember(name, orders.classes_of(name, member.classes), member.swap_pair, feeding))
             continue
         if name in swapped:
             raise AmbiNLIError(f"{name} holds finished predictions, whose pairs cannot be swapped. Give its model.")
@@ -125,6 +125,10 @@ def open_members(
                 FileMember(predictions.name, orders.classes_of(name, predictions.classes), predictions, rows)
             )
     return members
+
+
+def open_model(name: str, swapped: Sequence[str]) -> Member:
+    return as_member({"model": name, "swap_pair": True} if name in swapped else name, 0)
 
 
 def check_member_names(names: Sequence[str], swapped: Sequence[str]) -> None:

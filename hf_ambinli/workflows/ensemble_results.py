@@ -83,7 +83,7 @@ def _rounds_of(data: Alignment) -> dict[str, np.ndarray]:
     if "round" not in data.dataset.features:
         return {}
     rounds = np.array([str(value) for value in data.dataset["round"][:]])
-    names = np.unique(rounds).tolist()
+    names = sorted(np.unique(rounds).tolist(), key=len)
     return {name: np.flatnonzero(rounds == name) for name in names} if 1 < len(names) <= _MAX_ROUNDS else {}
 
 

@@ -1,14 +1,16 @@
 """Write a model's predictions for every row of a file."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from ..core.arrays import softmax
 from ..data.predictions import Predictions
+from ..data.spool import SpooledTexts
 from ..data.writers import check_scoreboard, choose_format, write_predictions
 from ..hub.saving import refuse_replacing_inputs
-from ..inference import Feeding
-from .classifier import Classifier
 from .options import DataOptions, LabelOrders
 from .output import output_file
 
@@ -31,17 +33,32 @@ def predict(
     """Return the number of rows written."""
     file_format = choose_format(out, file_format)
     refuse_replacing_inputs(out, [data])
-    orders, feeding = LabelOrders(label_orders, [name]), Feeding.checked(max_length, device, half_precision)
+    orders = LabelOrders(label_orders, [name])
     with output_file(out, overwrite=overwrite) as staging:
-        texts = data_options.load_texts(data)
-        classifier = Classifier(name, feeding)
-        classes, ids = orders.classes_of(name, classifier.classes), texts.with_format("arrow")["id"]
-        if file_format == "scoreboard":
-            check_scoreboard(classes, ids)
-        logits = classifier.logits(texts, data)
+        ids, texts = _read(data, data_options)
+        with texts:
+            # Only now, so that the file and torch are never in memory together.
+            from ..inference import Feeding
+            from .classifier import Classifier
+
+            classifier = Classifier(name, Feeding.checked(max_length, device, half_precision))
+            classes = orders.classes_of(name, classifier.classes)
+            if file_format == "scoreboard":
+                check_scoreboard(classes, ids)
+            logits = classifier.logits(texts, data)
         spans = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(ids), _ROWS_AT_ONCE))
         parts = (
             Predictions(name, classes, ids[span].to_pylist(), logits[span], softmax(logits[span])) for span in spans
         )
         write_predictions(parts, staging, file_format)
     return len(ids)
+
+
+def _read(data: str, options: DataOptions) -> tuple[pa.ChunkedArray, SpooledTexts]:
+    """All of it first, so that a bad last row costs no hours of running."""
+    dataset = options.load_texts(data)
+    ids, texts = dataset.with_format("arrow")["id"], SpooledTexts(dataset)
+    del dataset
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    return ids, texts

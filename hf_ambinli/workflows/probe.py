@@ -13,10 +13,9 @@ from ..core.errors import AmbiNLIError
 from ..core.members import Member, columns_of
 from ..data.edits import Edits, read_edits
 from ..data.reading.options import ReadOptions
-from ..ensemble.members import as_member
 from ..inference import Feeding
 from ..loading import is_ensemble
-from .ensemble_members import check_member_names
+from .ensemble_members import check_member_names, open_model
 from .options import DataOptions, LabelOrders
 
 BUILT_IN_NAME = "the built-in edits"
@@ -44,11 +43,11 @@ def probe(
         probabilities = saved.member_probabilities(lambda member: _logits(member, edits, feeding, data_name))
     else:
         member_names, rule = list(names), Rule.checked(strategy or "mean_probs", None, len(names))
-        classes = [orders.classes_of(name, as_member(name, 0).classes) for name in names]
+        classes = [orders.classes_of(name, open_model(name, swapped).classes) for name in names]
         labels = classes[0]
         columns = [columns_of(name, own, names[0], labels) for name, own in zip(names, classes, strict=True)]
         edits = _read(edits_file, labels, data_options)
-        members = (as_member({"model": name, "swap_pair": name in swapped}, 0) for name in names)
+        members = (open_model(name, swapped) for name in names)
         logits = (_logits(member, edits, feeding, data_name) for member in members)
         probabilities = np.stack([softmax(each)[:, own] for each, own in zip(logits, columns, strict=True)])
 

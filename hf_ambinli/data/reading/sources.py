@@ -35,7 +35,18 @@ def read_table(source: Source, options: ReadOptions) -> Table:
     table = _read_named(name, options) if is_path(source) else _read_object(source, name, options.split)
     if len(table) == 0:
         raise AmbiNLIError(f"{name} is empty. Pass at least one row.")
-    return table.crediting(named_by(name))
+    return _without_views(table).crediting(named_by(name))
+
+
+def _without_views(table: Table) -> Table:
+    """Polars and DuckDB may give strings as views, from which Arrow cannot take rows."""
+    plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+    views = {field.name for field in table.rows.schema if field.type in plain}
+    if not views:
+        return table
+    schema = pa.schema([field.with_type(plain.get(field.type, field.type)) for field in table.rows.schema])
+    features = {name: feature for name, feature in table.features.items() if name not in views}
+    return replace(table, rows=table.rows.cast(schema), features=features)
 
 
 def split_sources(source: Source) -> dict[str, Any]:

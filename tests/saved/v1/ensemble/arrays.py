@@ -19,10 +19,17 @@ RowName: TypeAlias = Callable[[int], str]
 # Allows for rounded shares such as 0.33, 0.33, 0.32; the excess keeps a total of exactly 0.98 inside.
 SUM_TOLERANCE = 0.02 + 1e-9
 PROBABILITY_FLOOR = 1e-15
+# Up to here, a loop over the classes beats NumPy's own over each row.
+FEW_CLASSES = 8
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
     """Convert to a non-empty float64 array. The result may share memory with `values`."""
+    return as_numbers(values, name).astype(np.float64, copy=False)
+
+
+def as_numbers(values: ArrayLike, name: str) -> np.ndarray:
+    """Convert to a non-empty array of numbers, of whatever type they have."""
     if values is None:
         raise AmbiNLIError(f"No {name} were given. Pass one entry for each row.")
     try:
@@ -38,7 +45,7 @@ def as_floats(values: ArrayLike, name: str) -> Floats:
             f"The {name} must be numbers in rows of one length, without gaps. "
             "Replace class names with their indices, and drop rows that hold None."
         )
-    return array.astype(np.float64, copy=False)
+    return array
 
 
 def as_logits(values: ArrayLike, name: str = "logits") -> Floats:
@@ -62,16 +69,21 @@ def as_probabilities(values: ArrayLike, name: str = "predictions", row_name: Row
         row = first_row(array < 0)
         raise AmbiNLIError(f"{row_name(row)} holds a negative number, {array[row].min():g}. {advice}")
     totals = row_sums(array)
-    if (off := np.abs(totals - 1) > SUM_TOLERANCE).any():
-        row = first_row(off)
+    if _largest_error(totals) > SUM_TOLERANCE:
+        row = first_row(np.abs(totals - 1) > SUM_TOLERANCE)
         raise AmbiNLIError(f"{row_name(row)} does not add up to 1 but to {totals[row]:g}. {advice}")
     return normalise(array, totals)
 
 
 def normalise(array: Floats, totals: Floats) -> Floats:
     # Dividing 0.7 by a total of 1 - 1e-16 would push it over an ECE bin's edge.
-    exact = np.abs(totals - 1) < 1e-12
-    return array if exact.all() else array / np.where(exact, 1, totals)[:, None]
+    if _largest_error(totals) < 1e-12:
+        return array
+    return array / np.where(np.abs(totals - 1) < 1e-12, 1, totals)[:, None]
+
+
+def _largest_error(totals: Floats) -> float:
+    return float(max(totals.max() - 1, 1 - totals.min()))
 
 
 def check_finite(array: Floats, row_name: RowName) -> None:
@@ -104,8 +116,20 @@ def first_row(mask: NDArray[np.bool_]) -> int:
 
 
 def row_sums(array: Floats) -> Floats:
-    # Several times as fast as sum(axis=1) when there are few classes.
-    return np.einsum("nk->n", array)
+    # Where rows are contiguous and short, einsum is several times as fast as sum.
+    return np.einsum("nk->n", array) if array.flags.c_contiguous else array.sum(axis=1)
+
+
+def top_class(array: Floats) -> tuple[Indices, Floats]:
+    """Each row's first largest class, and its value."""
+    if array.shape[1] > FEW_CLASSES:
+        picks = array.argmax(axis=1)
+        return picks, array[np.arange(len(picks)), picks]
+    small_picks, largest = np.zeros(len(array), dtype=np.uint8), array[:, 0]
+    for index in range(1, array.shape[1]):
+        small_picks = np.maximum(small_picks, (array[:, index] > largest) * np.uint8(index))
+        largest = np.maximum(largest, array[:, index])
+    return small_picks.astype(np.intp), largest
 
 
 def log_softmax(logits: Floats) -> Floats:
@@ -123,9 +147,10 @@ def floored_log(probabilities: Floats) -> Floats:
 
 
 def _without_tensors(values: ArrayLike) -> ArrayLike:
-    # By duck typing, so that scoring never imports torch. NumPy has no bfloat16, hence double().
+    # By duck typing, so that scoring never imports torch. NumPy has no bfloat16.
     if hasattr(values, "detach"):
-        return values.detach().cpu().double().numpy()
+        tensor = values.detach().cpu()
+        return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
     if isinstance(values, list | tuple):
         has_tensors = bool(values) and hasattr(values[0], "detach")
         return [_without_tensors(row) for row in values] if has_tensors else values

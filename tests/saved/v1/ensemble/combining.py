@@ -21,8 +21,8 @@ def combine_predictions(
 ) -> Floats:
     """Combine several models' probabilities, which must all be in one order of classes.
 
-    The earliest member whose pick is among the tied classes breaks a tie. The winner's share is raised by under
-    1e-9, so that `argmax` agrees.
+    The earliest member whose pick is among the tied classes breaks a tie, unless its weight is 0. The winner's share
+    is raised by under 1e-9, so that `argmax` agrees.
 
     Args:
         probabilities: `(M, N, K)` probabilities: members, rows, classes.
@@ -84,7 +84,7 @@ class Rule:
             combined = np.tensordot(self.weights, probabilities, 1)
         else:
             combined = softmax(pooled_logits(probabilities, self.strategy, self.weights) / self.temperature)
-        return _break_ties(combined, picks[list(self.ranking)])
+        return _break_ties(combined, picks[[member for member in self.ranking if self.weights[member] > 0]])
 
 
 def pooled_logits(probabilities: Floats, strategy: str, weights: ArrayLike) -> Floats:

@@ -12,7 +12,7 @@ from transformers.dynamic_module_utils import get_relative_import_files
 
 from .arrays import as_temperature
 from .combining import Rule
-from .errors import AmbiNLIError
+from .errors import AmbiNLIError, listed
 
 MODEL_TYPE = "ambinli-ensemble"
 _FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ class Manifest:
     labels: Sequence[str]
     members: Sequence[SavedMember]
     rule: Rule
-    # The `method`, `objective` and `num_rows` of the fit, if there was one.
+    # How it was fitted, if it was. Only readers use this.
     fit: Mapping[str, Any] | None = None
 
     @classmethod
@@ -91,6 +91,14 @@ class Manifest:
             },
         }
 
+    def check_room(self, directory: Path) -> None:
+        """Saving replaces a model, but a `models.py` or a `member-1` that no ensemble brought is someone's work."""
+        earlier = {member.folder for member in members_in(directory)}
+        names = {member.folder for member in self.members} - earlier
+        names |= set() if earlier else {file.name for file in carried_code()}
+        if taken := sorted(name for name in names if (directory / name).exists()):
+            raise AmbiNLIError(f"{directory} holds {listed(taken)}, which the ensemble would replace. Save elsewhere.")
+
     def save(self, directory: Path) -> None:
         """Write the config, and copy the pipeline's file and those that it imports."""
         (directory / "config.json").write_text(json.dumps(self.as_config(), indent=2) + "\n", encoding="utf-8")
@@ -100,6 +108,19 @@ class Manifest:
 
 def member_folder(position: int) -> str:
     return f"member-{position + 1}"
+
+
+def members_in(directory: Path) -> Sequence[SavedMember]:
+    """Those of the ensemble that is saved in a folder, if one is."""
+    try:
+        return Manifest.read(json.loads((directory / "config.json").read_bytes()), str(directory)).members
+    except (OSError, ValueError, AttributeError):
+        return []
+
+
+def is_ensemble_model(model: Any) -> bool:
+    """Not by its class, since the code that a folder carries has classes of its own."""
+    return getattr(getattr(model, "config", None), "model_type", None) == MODEL_TYPE
 
 
 def carried_code() -> list[Path]:

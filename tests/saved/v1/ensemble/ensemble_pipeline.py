@@ -1,8 +1,10 @@
 """The text-classification pipeline of an ensemble. A saved ensemble carries this file and those that it imports."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import islice
+from threading import Lock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -21,6 +23,8 @@ from .runner import LocalRunner
 __all__ = ["EnsembleClassificationPipeline", "EnsembleConfig", "EnsembleModel"]
 
 _ROWS_AT_ONCE = 4096
+# Not on the pipeline, which could then be neither copied nor pickled.
+_LOCKS: WeakKeyDictionary[EnsembleModel, Lock] = WeakKeyDictionary()
 # No row is padded and no worker is needed, and the last two are for loading.
 _WITHOUT_EFFECT = ("padding", "num_workers", "local_files_only", "torch_dtype")
 _TRUNCATIONS = {"longest_first": "longest_first", "only_first": "only_second", "only_second": "only_first"}
@@ -29,8 +33,9 @@ _TRUNCATIONS = {"longest_first": "longest_first", "only_first": "only_second", "
 class EnsembleClassificationPipeline(Pipeline):
     model: EnsembleModel
 
-    _load_tokenizer = _load_processor = _load_image_processor = False
-    _load_video_processor = _load_feature_extractor = False
+    # What `pipeline()` would look for beside the config.
+    _load_tokenizer = _load_processor = _load_image_processor = False  # type: ignore[assignment]
+    _load_video_processor = _load_feature_extractor = False  # type: ignore[assignment]
 
     def __init__(self, model: EnsembleModel, *, device: int | str | torch.device | None = None, **kwargs: Any) -> None:
         if isinstance(device, int):
@@ -38,12 +43,17 @@ class EnsembleClassificationPipeline(Pipeline):
             accelerator = pick_device(None)
             device = "cpu" if device < 0 or accelerator.type == "cpu" else torch.device(accelerator.type, device)
         model.place(device)
-        super().__init__(model, device=model.device, **{"task": "text-classification"} | kwargs)
+        kwargs.setdefault("task", "text-classification")
+        super().__init__(model, device=model.device, **kwargs)
 
     @property
     def labels(self) -> list[str]:
         """The classes, in the order of `predict_proba`'s columns, which is the first member's."""
         return list(self.model.manifest.labels)
+
+    @property
+    def _max_length(self) -> int | None:
+        return self._forward_params.get("max_length")
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         """Classify texts or pairs, with the inputs and outputs of the stock text-classification pipeline.
@@ -89,7 +99,9 @@ class EnsembleClassificationPipeline(Pipeline):
             runner = LocalRunner(member.tokenizer, device=member.model.device, **options)
             return runner.run(member.model, member.as_fed(rows), "the input")
 
-        return self.model.manifest.rule.combine(self.model.member_probabilities(run))
+        # Running a member sets options on its tokenizer and config for a while, which another thread would undo.
+        with _LOCKS.setdefault(self.model, Lock()):
+            return self.model.manifest.rule.combine(self.model.member_probabilities(run))
 
     def postprocess(self, probabilities: Any, **shaping: Any) -> Any:  # type: ignore[override]
         scores = floored_log(probabilities) if shaping.get("function_to_apply") == "none" else probabilities
@@ -99,8 +111,10 @@ class EnsembleClassificationPipeline(Pipeline):
         return entries if "top_k" in shaping else entries[0]
 
     def _sanitize_parameters(self, **given: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        feeding = {key: given.pop(key) for key in ("truncation", "max_length", "batch_size") if key in given}
-        shaping = {key: given.pop(key) for key in ("top_k", "function_to_apply") if key in given}
+        feeding: dict[str, Any] = {
+            key: given.pop(key) for key in ("truncation", "max_length", "batch_size") if key in given
+        }
+        shaping: dict[str, Any] = {key: given.pop(key) for key in ("top_k", "function_to_apply") if key in given}
         if unknown := sorted(given.keys() - set(_WITHOUT_EFFECT)):
             raise AmbiNLIError(
                 f"An ensemble does not take {listed(unknown)}. It takes top_k, truncation, max_length, batch_size and "
@@ -144,11 +158,10 @@ class _SizedIterator(Iterator[Any]):
     """Lazy results with a length, for a progress bar."""
 
     def __init__(self, results: Iterator[Any], inputs: Sized) -> None:
-        self._next: Callable[[], Any] = results.__next__
-        self._length = len(inputs)
+        self._results, self._length = results, len(inputs)
 
     def __next__(self) -> Any:
-        return self._next()
+        return next(self._results)
 
     def __len__(self) -> int:
         return self._length

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from .batching import Row
 from .checkpoints import knows_words, load_weights
 from .errors import AmbiNLIError, first_line, listed
-from .labels import are_unnamed, find_classes
+from .labels import are_unnamed, class_keys, find_classes
 from .models import check_single_label, class_names, quiet_transformers
 
 
@@ -60,6 +60,11 @@ class Member:
 
 def columns_of(name: str, classes: Sequence[str], first_name: str, labels: Sequence[str]) -> list[int]:
     """Which of a member's outputs each of the ensemble's labels, which are its first member's, is."""
+    if len(set(class_keys(classes))) < len(classes):
+        raise AmbiNLIError(
+            f"{name} has the classes {listed(classes)}, of which two are the same but for their spelling. Give each "
+            "output a name of its own in id2label."
+        )
     columns = [column for column in find_classes(labels, classes) if column is not None]
     if len(columns) == len(labels) == len(classes):
         return columns

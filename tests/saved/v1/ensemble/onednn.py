@@ -47,7 +47,7 @@ def _suits_onednn(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
         weight.numel() >= _MIN_WEIGHTS
         and inputs.ndim > 1
         and inputs.numel() > 0
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
         and all(type(each) in (torch.Tensor, torch.nn.Parameter) for each in tensors)
         and all(each.dtype == torch.float32 and each.is_cpu and each.layout == torch.strided for each in tensors)

@@ -9,8 +9,9 @@ can be resumed. Every candidate runs its members anew, which takes a GPU minutes
 import argparse
 import itertools
 import json
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import mean
+from statistics import geometric_mean
 
 from hf_ambinli import EnsemblePipeline, TemperatureScaler, load_annotations, score
 
@@ -22,7 +23,7 @@ MODELS = [
     "cross-encoder/nli-MiniLM2-L6-H768",
 ]
 FIT_FILES = {"SNLI": "snli/fit.jsonl", "SNLI and ANLI": "mixed.jsonl"}
-HELD_OUT_FILES = {"SNLI": "snli/held_out.jsonl", "ANLI": "anli/held_out.jsonl"}
+HELD_OUT = ("SNLI", "Contested SNLI", "ANLI")
 # How many of the models, and how they are combined. A plain mean has equal weights and no final temperature.
 COMBINATIONS = [(1, "plain mean"), *itertools.product((3, 5), ("plain mean", "mean_probs", "mean_logits"))]
 RESULTS = Path(__file__).parents[1] / "docs" / "results" / "choice.json"
@@ -35,12 +36,24 @@ def held_out_kl(folder: Path, fit_name: str, method: str, count: int, strategy: 
         ensemble = EnsemblePipeline(scalers)
     else:
         ensemble = EnsemblePipeline(MODELS[:count], strategy=strategy).fit(fit, method=method)
-    datasets = (load_annotations(folder / file) for file in HELD_OUT_FILES.values())
-    losses = []
-    for dataset in datasets:
-        columns = [ensemble.labels.index(name) for name in dataset.features["label"].names]
-        losses.append(score(ensemble.predict_proba(dataset)[:, columns], dataset["label_dist"])["kl"])
-    return losses
+    snli, anli = (load_annotations(folder / corpus / "held_out.jsonl") for corpus in ("snli", "anli"))
+    columns = [ensemble.labels.index(name) for name in snli.features["label"].names]
+    on_snli, on_anli = (ensemble.predict_proba(dataset)[:, columns] for dataset in (snli, anli))
+    rows, other_votes = zip(*contested(snli["label_count"][:]), strict=True)
+    scored = [(on_snli, snli["label_dist"]), (on_snli[list(rows)], other_votes), (on_anli, anli["label_dist"])]
+    return [score(probabilities, votes)["kl"] for probabilities, votes in scored]
+
+
+def contested(counts: list[list[int]]) -> Iterator[tuple[int, list[int]]]:
+    """For any three of a row's voters who disagree: the row, and the counts of its other voters.
+
+    Scored on the votes that it was picked by, a row would look more divided than people are.
+    """
+    for row, votes in enumerate(counts):
+        cast = [label for label, count in enumerate(votes) for _ in range(count)]
+        for three in itertools.combinations(cast, 3):
+            if len(set(three)) > 1:
+                yield row, [count - three.count(label) for label, count in enumerate(votes)]
 
 
 def main() -> None:
@@ -54,10 +67,12 @@ def main() -> None:
             kept.parent.mkdir(exist_ok=True)
             kept.write_text(json.dumps(held_out_kl(folder, fit_name, method, count, strategy)))
         losses = json.loads(kept.read_text())
-        rows.append([fit_name, method, count, strategy if count > 1 else None, *losses, mean(losses)])
+        # Geometric, since ANLI's losses are three times SNLI's and would otherwise decide alone.
+        rows.append([fit_name, method, count, strategy if count > 1 else None, *losses, geometric_mean(losses)])
     rows.sort(key=lambda row: row[-1])
-    columns = ["Fitted on", "Method", "Members", "Combined by", *(f"KL on {name}" for name in HELD_OUT_FILES), "Mean"]
-    RESULTS.write_text(json.dumps({"tables": {"all": {"columns": columns, "rows": rows}}}, indent=1) + "\n")
+    columns = ["Fitted on", "Method", "Members", "Combined by", *HELD_OUT, "Geometric mean"]
+    tables = {name: {"columns": columns, "rows": shown} for name, shown in (("all", rows), ("best", rows[:8]))}
+    RESULTS.write_text(json.dumps({"tables": tables}, indent=1) + "\n")
     print("The choice:", *rows[0][:4], sep="\n  ")
 
 

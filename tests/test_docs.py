@@ -22,6 +22,7 @@ def test_snippets_run(page, model_dir, votes_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # A folder of this name is loaded in place of the Hub's model.
     shutil.copytree(model_dir, "cross-encoder/nli-MiniLM2-L6-H768")
+    shutil.copytree(model_dir, "cross-encoder/nli-deberta-v3-xsmall")
     shutil.copy(votes_file, "votes.jsonl")
     names = {}
     for block in python_blocks(page):

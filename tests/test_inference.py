@@ -1,4 +1,6 @@
+import inspect
 import platform
+from types import MethodType
 
 import numpy as np
 import pytest
@@ -132,6 +134,14 @@ def test_a_batch_that_does_not_fit_is_halved():
     limit = 1
     with pytest.raises(torch.OutOfMemoryError):
         predict(model, pairs)
+
+
+def test_a_model_that_accelerate_has_unwrapped_and_one_that_returns_tuples():
+    unwrapped, expected = make_model(), logits_one_by_one(make_model(), PAIRS)
+    # What `unwrap_model(keep_fp32_wrapper=False)` leaves after mixed-precision training.
+    unwrapped.forward = MethodType(inspect.unwrap(type(unwrapped).forward), unwrapped)
+    for model in (unwrapped, make_model(return_dict=False)):
+        np.testing.assert_allclose(predict(model, PAIRS), expected, atol=1e-5)
 
 
 def test_half_precision_is_on_request():

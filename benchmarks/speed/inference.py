@@ -11,7 +11,7 @@ from transformers import pipeline
 from hf_ambinli import load_annotations, predict_logits
 from hf_ambinli.core.onednn import fast_linear_layers
 
-from .timing import Outcome, check_equal, in_turn, speed_up
+from .timing import Outcome, at_most, in_turn, speed_up
 
 MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
 WORK = "Logits for ChaosNLI"
@@ -48,8 +48,8 @@ def measure() -> Iterator[Outcome]:
         },
         rounds=1,
     )
-    for peer in ("batch 1", "batch 32", "encoder"):
-        check_equal(timed["ours"].output, timed[peer].output, 1e-5)
+    gap = max(np.abs(timed["ours"].output - timed[peer].output).max() for peer in ("batch 1", "batch 32", "encoder"))
+    yield at_most("The largest difference in probability from any peer", "The tolerance", gap * 1e6, 10, "ppm", 1)
     better = min(("batch 1", "batch 32"), key=lambda name: timed[name].seconds)
     yield speed_up(WORK, f"`pipeline()` at {better}, the better of 1 and 32", timed["ours"], timed[better], 2)
     yield speed_up(WORK, "`CrossEncoder.predict`", timed["ours"], timed["encoder"], 1.2)

@@ -62,7 +62,9 @@ def name_classes(config: Any, classes: Sequence[str]) -> None:
 def forward_options(model: Any) -> dict[str, bool]:
     """What a classifier's `forward` should get beside its inputs: named outputs, and no cache."""
     has_cache = "use_cache" in inspect.signature(base_model_of(model).forward).parameters
-    return {"return_dict": True} | ({"use_cache": False} if has_cache else {})
+    # Only where it is needed: a model that accelerate has unwrapped has lost the decorator that takes it.
+    naming = {} if model.config.return_dict else {"return_dict": True}
+    return naming | ({"use_cache": False} if has_cache else {})
 
 
 def pick_device(device: str | torch.device | None) -> torch.device:

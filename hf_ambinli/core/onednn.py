@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 # Below this, preparing a kernel for a new shape takes longer than the product.
 _MIN_WEIGHTS = 2**16
+# oneDNN adds a row's terms in one run, whose rounding error grows with its length.
+_TERMS_A_SUM = 768
 
 
 def fast_linear_layers(device: torch.device) -> AbstractContextManager[Any]:
@@ -38,7 +40,12 @@ def has_onednn_linear() -> bool:
 
 
 def _onednn_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    pieces = zip(inputs.split(_TERMS_A_SUM, dim=-1), weight.split(_TERMS_A_SUM, dim=-1), strict=True)
+    products = (
+        torch.ops.mkldnn._linear_pointwise(part, own.contiguous(), None, "none", [], "") for part, own in pieces
+    )
+    total = reduce(torch.Tensor.add_, products)
+    return total if bias is None else total.add_(bias)
 
 
 def _suits_onednn(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> bool:

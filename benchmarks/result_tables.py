@@ -13,7 +13,7 @@ from typing import Any
 HALVES = {"chaosnli-snli": "Chaos-SNLI", "chaosnli-mnli": "Chaos-MNLI"}
 # The figures of Wang et al. 2022: their base model, and the best of any of their rows on each half.
 PAPER = [["Wang et al., BERT-base as it is", 0.2443, 0.3432], ["Wang et al., their best", 0.1918, 0.2222]]
-ENSEMBLE = "**Ensemble of the three refitted DeBERTa models**"
+ENSEMBLE = "**Ensemble of three, calibrated**"
 OUT = Path(__file__).parents[1] / "docs" / "results" / "commands.json"
 
 Row = dict[str, Any]

@@ -8,7 +8,8 @@ REAL_TESTS = os.environ.get("HF_AMBINLI_REAL_TESTS") == "1"
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 # Set before any Hugging Face library is imported. Only the real-model tests, in processes of their own, go online.
-ONLINE_ENVIRONMENT = dict(os.environ)
+# They also get every core, where `make test` gives each worker one.
+ONLINE_ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
 _caches = tempfile.TemporaryDirectory()
 os.environ.update(
     HF_HUB_OFFLINE="1",

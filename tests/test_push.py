@@ -1,6 +1,7 @@
 """Pushes with the real clients, to a Hub on loopback."""
 
 import json
+import logging
 import os
 import re
 import shlex
@@ -433,9 +434,9 @@ def test_only_names_are_renamed_and_no_rows_id_is_pushed(hub, run, model_dir, vo
     # Not valid Unicode.
     data = shutil.copy(votes_file, tmp_path / os.fsdecode(b"caf\xe9.jsonl"))
     flags = ["--fit", votes_file, "--eval", data, "--out", "out", "--push-to-hub", "user/model", "--push-report"]
-    # The captured streams are stricter than a terminal's.
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")
+    # The captured stream is stricter than a terminal's, and pytest cannot send a log with that name between workers.
+    sys.stderr.reconfigure(errors="backslashreplace")
+    monkeypatch.setattr(logging.getLogger("hf_ambinli"), "propagate", False)
     assert run("ensemble", *members, *flags)[0] == 0
     files = hub.repo("user/model").files()
     results = json.loads(files["results.json"])

@@ -20,9 +20,9 @@ def print_table(title: str, headers: Sequence[str], lines: Iterable[Sequence[str
 
 
 def printable(text: str) -> str:
-    """A terminal would obey the control characters in a name."""
-    return "".join(repr(char)[1:-1] if char != "\n" and _is_control(char) else char for char in text)
+    """A terminal would obey the control characters in a name, and a file's name need not be valid Unicode."""
+    return "".join(repr(char)[1:-1] if char != "\n" and _is_unprintable(char) else char for char in text)
 
 
-def _is_control(char: str) -> bool:
-    return char < " " or "\x7f" <= char <= "\x9f"
+def _is_unprintable(char: str) -> bool:
+    return char < " " or "\x7f" <= char <= "\x9f" or "\ud800" <= char <= "\udfff"

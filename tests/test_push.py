@@ -284,6 +284,23 @@ def test_the_report_is_pushed_only_when_asked_for(hub, run, model_dir, votes_fil
     assert "does not say whose rows" in said
 
 
+@pytest.mark.parametrize("as_ensemble", [False, True])
+def test_a_report_is_not_passed_off_as_a_later_models(as_ensemble, hub, run, model_dir, votes_file, tmp_path):
+    run("calibrate", model_dir, "--fit", votes_file, "--eval", votes_file, "--out", out := tmp_path / "out")
+    report = (out / "report.html").read_bytes()
+    TemperatureScaler.from_pretrained(out).save_pretrained(out)
+    assert run("push", out, "user/same", "--push-report")[0] == 0
+
+    later = EnsemblePipeline([out]) if as_ensemble else TemperatureScaler.from_pretrained(out, temperature=5)
+    with pytest.warns(AmbiNLIWarning, match="report.html, results.json from before this model"):
+        later.save_pretrained(out)
+    assert (out / "report.html").read_bytes() == report
+    status, _, said = run("push", out, "user/later", "--push-report")
+    assert (status, "has changed since its report" in said) == (2, True)
+    assert run("push", out, "user/later")[0] == 0
+    assert not {"report.html", "results.json", "reliability.png"} & hub.repo("user/later").files().keys()
+
+
 @pytest.mark.parametrize(
     ("token", "flags", "message"),
     [

@@ -8,9 +8,8 @@ from datasets import Dataset
 
 from ..calibration.model_fit import Fitter
 from ..core.ensemble_format import carried_code, members_in
-from ..hub.evidence import PICTURE_NAME, RESULTS_NAME
 from ..hub.names import data_name
-from ..hub.saving import MODEL_FILES
+from ..hub.saving import MODEL_FILES, PICTURE_NAME, RESULTS_NAME
 
 # Whatever else we wrote for an earlier member, such as its vocabulary.
 MEMBER_FILES = ("member-[0-9]*/*",)

@@ -18,8 +18,7 @@ from ..scoring.intervals import paired_differences
 from ..targets import Targets
 from .merging import as_list
 from .names import dataset_id, public_names
-
-RESULTS_NAME, PICTURE_NAME, REPORT_NAME = "results.json", "reliability.png", "report.html"
+from .saving import PICTURE_NAME, RESULTS_NAME
 
 _HEADLINE_METRICS = ("jsd", "kl", "nll", "accuracy", "ece")
 _NAME_KEYS = ("model", "data", "members")

@@ -9,10 +9,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..core.errors import AmbiNLIError, first_line, warn
-from .evidence import PICTURE_NAME, REPORT_NAME, RESULTS_NAME, public_results, report_without_paths
+from .evidence import public_results, report_without_paths
 from .merging import Card, as_list
 from .names import hub_id
-from .saving import MANIFEST_NAME, MODEL_FILES, our_files
+from .saving import MANIFEST_NAME, MODEL_FILES, REPORT_NAME, RESULTS_NAME, our_files
 
 # Every name that loading a model, an adapter or a tokenizer looks for.
 LOADED_FILES = (
@@ -23,7 +23,6 @@ LOADED_FILES = (
     *("tokenizer.model", "spiece.model", "spm.model", "sentencepiece.model", "sentencepiece.bpe.model"),
     *("spm_char.model", "prophetnet.tokenizer", "emoji.json", "word_shape.json", "word_pronunciation.json"),
 )
-EVIDENCE_FILES = (RESULTS_NAME, PICTURE_NAME, REPORT_NAME)
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
 # The target of a Markdown link or reference, with or without angle brackets, or of an HTML picture.
 _LINK = re.compile(r"""\][(:] *(?:<([^>\n]+)>|([^)\s]+))|src=(?:"([^"]+)"|'([^']+)')""")

@@ -10,10 +10,9 @@ from huggingface_hub import CommitInfo
 from ..core.ensemble_format import carried_code
 from ..processes import saves_models
 from .destination import Destination
-from .evidence import REPORT_NAME
-from .files import EVIDENCE_FILES, LOADED_FILES, matching, names_in, public_content
+from .files import LOADED_FILES, matching, names_in, public_content
 from .merging import CARD_NAME, Card
-from .saving import our_files
+from .saving import EVIDENCE_FILES, REPORT_NAME, our_files
 
 
 def push_model(save: Callable[[Path], None], repo_id: str, **kwargs: Any) -> CommitInfo | None:

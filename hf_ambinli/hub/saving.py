@@ -18,6 +18,8 @@ MANIFEST_NAME = ".ambinli-files.json"
 WEIGHT_FILES = ("config.json", "model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors")
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 MODEL_FILES = (*WEIGHT_FILES, *TOKENIZER_FILES)
+RESULTS_NAME, PICTURE_NAME, REPORT_NAME = "results.json", "reliability.png", "report.html"
+EVIDENCE_FILES = (RESULTS_NAME, PICTURE_NAME, REPORT_NAME)
 
 
 @contextmanager
@@ -63,6 +65,11 @@ def staged_directory(
         outdated = _claimed(destination, claims) | (new & present) | (_claimed(destination, also_ours) & ours.keys())
         if not any_author:
             _refuse_foreign(destination, outdated - ours.keys())
+        stale = (ours.keys() & EVIDENCE_FILES) - outdated
+        if any_author and stale and model_digest(staging) != model_digest(destination):
+            warn(
+                f"{destination} keeps {listed(sorted(stale))} from before this model. Score it again, or remove them."
+            )
         kept = {name: digest for name, digest in ours.items() if name not in outdated}
         files = kept | {name: _digest(staging / name) for name in sorted(new)}
         (staging / MANIFEST_NAME).write_text(json.dumps({"format_version": 1, "files": files}, indent=2) + "\n")
@@ -174,9 +181,18 @@ def our_files(folder: Path) -> dict[str, str | None]:
     return {name: digest for name, digest in files.items() if name in present and _digest(folder / name) == digest}
 
 
+def model_digest(folder: Path) -> str:
+    """Of the config and the weights of the model or ensemble in a folder."""
+    patterns = ("config.json", "*.safetensors", "member-[0-9]*/*.safetensors")
+    paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
+    return hashlib.sha256("".join(map(_sha256, paths)).encode()).hexdigest()
+
+
 def _digest(path: Path) -> str | None:
     """Weights and cards stop being ours once someone else writes them, since they may then hold that person's work."""
-    if not path.is_file() or not (path.name == CARD_NAME or path.suffix == ".safetensors"):
-        return None
+    return _sha256(path) if path.is_file() and (path.name == CARD_NAME or path.suffix == ".safetensors") else None
+
+
+def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

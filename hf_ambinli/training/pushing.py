@@ -15,10 +15,10 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, HubStrategy
 from ..core.errors import AmbiNLIError, warn
 from ..data.provenance import MEDNLI, named_by
 from ..hub.destination import Destination
-from ..hub.evidence import PICTURE_NAME, REPORT_NAME, RESULTS_NAME
 from ..hub.files import LOADED_FILES, matching, model_files, names_in
 from ..hub.merging import CARD_NAME
 from ..hub.pushing import card_in, push_files
+from ..hub.saving import PICTURE_NAME, REPORT_NAME, RESULTS_NAME
 
 # In any subfolder too. The pickled arguments hold hub_token and output_dir, and tables may hold anyone's rows.
 _STAYS_LOCAL = (

@@ -9,14 +9,14 @@ from ..core.arrays import softmax
 from ..core.models import class_names
 from ..data.alignment import align
 from ..hub.licences import fetch_card
-from ..hub.reports import note_quoted_corpora
-from ..hub.saving import MODEL_FILES
+from ..hub.reports import sign_report
+from ..hub.saving import EVIDENCE_FILES, MODEL_FILES
 from ..inference import Feeding
 from ..loading import find_tokenizer, load_model
 from ..processes import is_main_process
 from .options import LabelOrders, NamedDataset, warn_of_shared_rows
 from .output import output_folder
-from .results import OUTPUT_FILES, Results
+from .results import Results
 
 
 def calibrate(
@@ -35,7 +35,7 @@ def calibrate(
 ) -> Results:
     fitter = Fitter(method, objective, seed)
     orders, feeding = LabelOrders(label_orders, [name]), Feeding.checked(max_length, device)
-    with output_folder(out, (*MODEL_FILES, *OUTPUT_FILES), overwrite=overwrite) as staging:
+    with output_folder(out, (*MODEL_FILES, *EVIDENCE_FILES), overwrite=overwrite) as staging:
         model = load_model(name)
         fetch_card(name)
         runner = feeding.runner(find_tokenizer(model, name))
@@ -57,7 +57,7 @@ def calibrate(
         # First, since the card shows them.
         results.save(staging)
         results.save_picture(staging)
-        note_quoted_corpora(staging, (data.dataset for data in evaluations))
         folded = foldable.fold(scored.head, record.naming_data(fit.name, fit.dataset), classes)
         foldable.save(folded, runner.tokenizer, staging)
+        sign_report(staging, (data.dataset for data in evaluations))
     return results

@@ -8,10 +8,11 @@ from pathlib import Path
 from huggingface_hub import cached_assets_path
 
 from ..data.load import load_annotations
+from ..hub.saving import REPORT_NAME
 from ..processes import is_main_process
 from .calibrate import calibrate
 from .options import NamedDataset
-from .results import REPORT_NAME, Results
+from .results import Results
 
 
 def demo(model: str, out: Path | None, *, device: str | None = None, overwrite: bool = False) -> tuple[Results, Path]:

@@ -16,7 +16,8 @@ from ..ensemble.folder import MEMBER_FILES, claims_in, describe_fit
 from ..ensemble.members import warn_if_order_is_a_guess
 from ..ensemble.weighting import fit_rule
 from ..hub.cards import hub_id, write_ensemble_card
-from ..hub.reports import note_quoted_corpora
+from ..hub.reports import sign_report
+from ..hub.saving import EVIDENCE_FILES
 from ..inference import Feeding
 from ..processes import is_main_process
 from .ensemble_members import FileMember, ModelMember, open_members
@@ -24,7 +25,6 @@ from .ensemble_results import EnsembleResults
 from .options import LabelOrders, NamedDataset, warn_of_shared_rows
 from .output import output_folder
 from .prediction_files import is_prediction_file
-from .results import OUTPUT_FILES
 
 
 def ensemble(
@@ -50,7 +50,7 @@ def ensemble(
     datasets, fit_name = (evaluations, None) if fit is None else ([fit, *evaluations], fit.name)
     # With a file among the members no model is saved, so none that is in `out` may go.
     claims, leftovers = ((), ()) if any(map(is_prediction_file, names)) else (claims_in(out), MEMBER_FILES)
-    with output_folder(out, (*claims, *OUTPUT_FILES), overwrite=overwrite, also_ours=leftovers) as staging:
+    with output_folder(out, (*claims, *EVIDENCE_FILES), overwrite=overwrite, also_ours=leftovers) as staging:
         members = open_members(names, datasets, LabelOrders(label_orders, names), swapped, feeding)
         given = Rule.checked(strategy, weights, len(members))
         models = _models_to_save(members, fitter, evaluations)
@@ -89,12 +89,12 @@ def ensemble(
         if not is_main_process():
             return results
         results.save(staging)
-        note_quoted_corpora(staging, (data.dataset for data in evaluations))
         if models:
             saved = [SavedMember(member_folder(i), hub_id(each.name), each.swap_pair) for i, each in enumerate(models)]
             Manifest(first.classes, saved, rule, record).save(staging)
             results.save_picture(staging)
             write_ensemble_card(staging, names, fitted_on=fit_name)
+        sign_report(staging, (data.dataset for data in evaluations))
     return results
 
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from ..core.arrays import Floats, as_temperature, softmax
 from ..data.alignment import Alignment, align
 from ..data.predictions import read_predictions
+from ..hub.saving import EVIDENCE_FILES
 from .options import LabelOrders, NamedDataset
 from .output import output_folder
 from .prediction_files import is_prediction_file, rows_for
-from .results import OUTPUT_FILES, Results
+from .results import Results
 
 
 class _Output(NamedTuple):
@@ -37,7 +38,7 @@ def evaluate(
     divisors = [as_temperature(temperature) for temperature in temperatures]
     orders = LabelOrders(label_orders, names)
     run_model = partial(_model_outputs, feeding=(max_length, device, half_precision), undo_calibration=bool(divisors))
-    with nullcontext() if out is None else output_folder(out, OUTPUT_FILES, overwrite=overwrite) as staging:
+    with nullcontext() if out is None else output_folder(out, EVIDENCE_FILES, overwrite=overwrite) as staging:
         # Everything is read and matched here, and no model runs until its outputs are asked for.
         sources = [
             (_file_outputs if is_prediction_file(name) else run_model)(name, evaluations, orders) for name in names

@@ -9,10 +9,10 @@ from huggingface_hub import CommitInfo
 from ..core.errors import AmbiNLIError
 from ..hub.datasets import publishable_splits, push_splits
 from ..hub.destination import Destination
-from ..hub.evidence import REPORT_NAME
 from ..hub.files import model_files
 from ..hub.pushing import card_in, push_files
 from ..hub.reports import check_report
+from ..hub.saving import REPORT_NAME
 from ..hub.spaces import metric_names, push_metric
 
 

@@ -9,15 +9,12 @@ import numpy as np
 
 from ..core.arrays import Floats
 from ..data.alignment import Alignment
+from ..hub.saving import PICTURE_NAME, REPORT_NAME, RESULTS_NAME
 from ..report.runs import Run
 from ..report.study import Study, studies_of
 from ..scoring.formulas import all_metrics
 from ..scoring.intervals import resample
 
-RESULTS_NAME = "results.json"
-REPORT_NAME = "report.html"
-PICTURE_NAME = "reliability.png"
-OUTPUT_FILES = (RESULTS_NAME, REPORT_NAME, PICTURE_NAME)
 _FORMAT_VERSION = 1
 # A uniform guess has no top class, so these would only tell how ties are broken.
 _NEED_A_TOP_CLASS = ("accuracy", "f1_macro", "ece")

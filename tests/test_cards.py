@@ -83,7 +83,8 @@ def test_a_calibrated_models_card(run, cached_model, votes_file, tmp_path):
     assert str(tmp_path.parent) not in str(card) + (out / "config.json").read_text()
 
     # A second calibration replaces the first, so the base and the licence stay.
-    TemperatureScaler.from_pretrained(out, temperature=3).save_pretrained(out)
+    with pytest.warns(AmbiNLIWarning, match="results.json from before this model"):
+        TemperatureScaler.from_pretrained(out, temperature=3).save_pretrained(out)
     card = card_of(out)
     assert (card.data.base_model, card.data.license, card.data.eval_results) == ("org/base", "mit", None)
     assert "not fitted to any data" in card.text

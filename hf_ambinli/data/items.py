@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..core.arrays import Floats, Indices
 from ..core.errors import warn
 from . import names
 from .cells import BadCell, read_number
-from .table import Table, encode, group_rows
+from .table import Table, group_rows
 from .tallies import read_each
 
 
@@ -29,32 +31,42 @@ def find_items(table: Table, texts: Sequence[str], label_column: str, *, rows_ar
     # A dataset that declares its classes has been prepared, and a text that repeats in it is meant to.
     if not is_stated and (table.classes or hasattr(table.features.get(label_column), "names")):
         return None
-    index = group_rows(*(encode(table.rows[column])[0] for column in texts))
+    ids = _repeating_ids(table)
+    # The texts count beside the ids, since MultiNLI gives one id to different pairs.
+    keys = [table.codes(name) for name in texts if ids is None or not _follows(ids, table.rows[name])]
+    index = group_rows(*keys) if ids is None else group_rows(ids, *keys)
     if index.max() + 1 == len(table):
         return None
-    ids = None if table.id_column is None else encode(table.rows[table.id_column])[0]
-    if ids is not None and ids.max() + 1 < len(table):
-        # With the texts, since MultiNLI gives one id to different pairs.
-        index = group_rows(index, ids)
-        if annotator is not None and index.max() > ids.max():
-            warn(
-                f"In {table.name}, one id has different texts in {index.max() - ids.max():,} cases. "
-                "Each is an item of its own."
-            )
-    elif not is_stated and not _repeats_are_votes(table, index, label_column):
+    if ids is None and not is_stated and not _repeats_are_votes(table, index, label_column):
         return None
-    if index.max() + 1 == len(table):
-        return None
+    if ids is not None and annotator is not None and index.max() > ids.max():
+        warn(
+            f"In {table.name}, one id has different texts in {index.max() - ids.max():,} cases. "
+            "Each is an item of its own."
+        )
     if annotator is not None:
         return Items(index, _last_votes(table, index, annotator).astype(float))
     # As a count by group leaves it, each label then comes once an item.
-    if (column := table.find(*names.WEIGHT)) and group_rows(
-        index, encode(table.rows[label_column])[0]
-    ).max() + 1 == len(table):
+    if (column := table.find(*names.WEIGHT)) and group_rows(index, table.codes(label_column)).max() + 1 == len(table):
         warn(f"{table.name}: {column} was read as each row's number of votes.")
         weights, of_row = read_each(table, table.distinct(column), _read_weight)
         return Items(index, np.array(weights)[of_row])
     return Items(index, np.ones(len(table)))
+
+
+def _repeating_ids(table: Table) -> Indices | None:
+    if table.id_column is None:
+        return None
+    ids = table.codes(table.id_column)
+    return ids if ids.max() + 1 < len(table) else None
+
+
+def _follows(ids: Indices, texts: pa.ChunkedArray) -> bool:
+    """Whether each id's rows stand together and share a text. Comparing neighbours is far quicker than hashing."""
+    steps = np.diff(ids)
+    if texts.type not in (pa.string(), pa.large_string()) or texts.null_count or steps.min() < 0:
+        return False
+    return not (pc.not_equal(texts[1:], texts[:-1]).to_numpy() & (steps == 0)).any()
 
 
 def _read_weight(cell: object) -> float:
@@ -71,13 +83,13 @@ def _repeats_are_votes(table: Table, index: Indices, label_column: str) -> bool:
     if table.id_column is None and not table.features:
         warn(f"{table.name} names no annotator, but its texts repeat, so each row was read as one vote.")
         return True
-    if group_rows(index, encode(table.rows[label_column])[0]).max() > index.max():
+    if group_rows(index, table.codes(label_column)).max() > index.max():
         warn(f"In {table.name}, texts repeat with different labels. If each row is one vote, give --layout votes.")
     return False
 
 
 def _last_votes(table: Table, index: Indices, annotator: str) -> NDArray[np.bool_]:
-    people = encode(table.rows[annotator])[0]
+    people = table.codes(annotator)
     ballots = index * (people.max() + 1) + people
     order = np.argsort(ballots, kind="stable")
     counts = table.rows[annotator].is_null().to_numpy().copy()

@@ -170,6 +170,6 @@ def _other_columns(table: Table, used: Collection[str], items: Items | None, row
         if items is not None and not is_constant_within(items.index, encode(values)[0]):
             continue
         others[name.removeprefix("Input.") if name.removeprefix("Input.") not in table.columns else name] = (
-            values.take(rows)
+            table.cells(name, rows)
         )
     return others

@@ -89,6 +89,11 @@ class Table:
                     cells.append(cell)
         return Distinct(cells, index)
 
+    def codes(self, column: str) -> Indices:
+        """A column's distinct values, numbered in order of appearance."""
+        values = self.rows[column]
+        return self.distinct(column).of_row if pa.types.is_nested(values.type) else encode(values)[0]
+
     @property
     def id_column(self) -> str | None:
         return self.find(*names.ID)
@@ -100,10 +105,18 @@ class Table:
             return pa.chunked_array([rows]).cast(pa.string())
         return pc.utf8_trim_whitespace(self.strings(self.id_column, rows))
 
+    def cells(self, column: str, rows: Indices) -> pa.ChunkedArray:
+        values = self.rows[column]
+        if (rows[1:] <= rows[:-1]).any():
+            return values.take(rows)
+        # Unlike `take`, a filter does not first join all of a column's pieces.
+        is_wanted = np.zeros(len(self), dtype=bool)
+        is_wanted[rows] = True
+        return values if is_wanted.all() else values.filter(is_wanted)
+
     def strings(self, column: str, rows: Indices) -> pa.ChunkedArray:
         """Some rows of a column that must have no gaps, as text."""
-        is_every_row = len(rows) == len(self) and np.array_equal(rows, np.arange(len(self)))
-        values = self.rows[column] if is_every_row else self.rows[column].take(rows)
+        values = self.cells(column, rows)
         if values.null_count or pa.types.is_nested(values.type):
             row = max(0, pc.index(values.is_null(), True).as_py())
             raise AmbiNLIError(
@@ -123,7 +136,7 @@ def encode(values: pa.ChunkedArray) -> tuple[Indices, pa.Array]:
     if pa.types.is_null(values.type):
         return np.zeros(len(values), dtype=np.intp), pa.nulls(1)
     chunks = values.dictionary_encode(null_encoding="encode").chunks
-    return np.concatenate([chunk.indices.to_numpy() for chunk in chunks]).astype(np.intp), chunks[-1].dictionary
+    return np.concatenate([chunk.indices.to_numpy() for chunk in chunks], dtype=np.intp), chunks[-1].dictionary
 
 
 def group_rows(*keys: Indices) -> Indices:

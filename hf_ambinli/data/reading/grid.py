@@ -1,6 +1,7 @@
 """Rows of text cells, from a spreadsheet or a CSV file, to a table: find the header, and tidy the cells."""
 
 import itertools
+from array import array
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -44,17 +45,20 @@ def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: 
     ):
         header = ["", *header]
 
-    chunks, numbers, short_rows = [], [], []
+    chunks, numbers, short_rows, width = [], array("q"), [], len(header)
     body = itertools.chain(start[position + 1 :], rows)
-    while chunk := list(itertools.islice(body, _ROWS_A_CHUNK)):
-        for number, row in chunk:
-            if len(row) != len(header):
-                short_rows += [number] if _fit(row, len(header), f"{name}, {unit} {number}") else []
-        chunks.append([_tidy(cells) for cells in zip(*(row for _, row in chunk), strict=True)])
-        numbers.append(np.array([number for number, _ in chunk]))
+    for first in body:
+        # One flat list, since a list kept for each row would keep the garbage collector busy.
+        cells: list[str] = []
+        for number, row in itertools.chain([first], itertools.islice(body, _ROWS_A_CHUNK - 1)):
+            if len(row) != width and _fit(row, width, f"{name}, {unit} {number}"):
+                short_rows.append(number)
+            numbers.append(number)
+            cells += row
+        chunks.append([_tidy(cells[column::width]) for column in range(width)])
     if not chunks:
         return Table.of(name, pa.table({}))
-    if short_rows == [numbers[-1][-1]] and unit == "line":
+    if short_rows == [numbers[-1]] and unit == "line":
         raise AmbiNLIError(
             f"{name}, line {short_rows[0]} is not whole: it lacks cells. Mend it, or export the file again."
         )
@@ -62,7 +66,7 @@ def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: 
         warn(f"{name}: {len(short_rows):,} lines, from line {short_rows[0]}, lack cells, which count as empty.")
 
     columns = [pa.chunked_array(parts) for parts in zip(*chunks, strict=True)]
-    table = Table(name, _named(header, columns, name), np.concatenate(numbers), unit)
+    table = Table(name, _named(header, columns, name), np.asarray(numbers, dtype=np.intp), unit)
     if position:
         table = table.noting(f"the header in {unit} {header_number}")
     return _without_filler(table, header, columns)
@@ -82,7 +86,8 @@ def _fit(row: list[str], width: int, place: str) -> bool:
 
 def _tidy(cells: Sequence[str]) -> pa.Array:
     trimmed = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
-    return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+    is_empty = pc.equal(trimmed, "")
+    return pc.if_else(is_empty, None, trimmed) if is_empty.true_count else trimmed
 
 
 def _named(header: Sequence[str], columns: Sequence[pa.ChunkedArray], name: str) -> pa.Table:
@@ -105,4 +110,6 @@ def _without_filler(table: Table, header: Sequence[str], columns: Sequence[pa.Ch
     for title, column in zip(header, columns, strict=True):
         is_blank &= column.is_null().to_numpy()
         is_header &= pc.equal(pc.utf8_trim(column.fill_null(""), "\ufeff"), title).to_numpy()
-    return table.take(np.flatnonzero(~is_blank & ~is_header)) if (is_blank | is_header).any() else table
+        if not (is_blank | is_header).any():
+            return table
+    return table.take(np.flatnonzero(~is_blank & ~is_header))

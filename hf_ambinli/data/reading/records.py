@@ -21,14 +21,17 @@ _ARROW_REFUSALS = (pa.ArrowException, OverflowError, TypeError)
 
 def table_from_records(numbered: Iterable[tuple[int, Any]], name: str, unit: str) -> Table:
     """Each record comes with its number in the source."""
-    chunks, records = [], ((number, _flattened(record, name, unit, number)) for number, record in numbered)
-    while chunk := list(itertools.islice(records, _ROWS_A_CHUNK)):
-        rows = [row for _, row in chunk]
+    chunks, records = [], iter(numbered)
+    for first in records:
+        numbers, rows = [], []
+        for number, record in itertools.chain([first], itertools.islice(records, _ROWS_A_CHUNK - 1)):
+            numbers.append(number)
+            rows.append(_flattened(record, name, unit, number))
         keys = dict.fromkeys(itertools.chain.from_iterable(rows))
         if len(keys) > 2 * limits.MAX_CLASSES:
             raise AmbiNLIError(f"{name} has over {2 * limits.MAX_CLASSES:,} columns. Write each row as an object.")
         columns = pa.table({key: _to_arrow([row.get(key) for row in rows]) for key in keys})
-        chunks.append(Table(name, columns, np.array([number for number, _ in chunk]), unit))
+        chunks.append(Table(name, columns, np.array(numbers), unit))
     return join_tables(chunks) if chunks else Table.of(name, pa.table({}))
 
 

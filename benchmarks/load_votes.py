@@ -47,6 +47,12 @@ def a_row_a_vote(votes: int) -> Rows:
         yield from (item | {"annotator": f"a{person}", "label": vote} for person, vote in enumerate(cast))
 
 
+def a_row_a_vote_by_annotator(votes: int) -> Rows:
+    """An item's rows are far apart."""
+    for person in range(VOTES_AN_ITEM):
+        yield from (item | {"annotator": f"a{person}", "label": cast[person]} for item, cast in items(votes))
+
+
 def a_column_an_annotator(votes: int) -> Rows:
     return (item | {f"label{person}": vote for person, vote in enumerate(cast, 1)} for item, cast in items(votes))
 
@@ -78,29 +84,38 @@ def write(rows: Rows, path: Path) -> None:
         pyarrow.parquet.write_table(pyarrow.csv.read_csv(path), path)
 
 
-def measure(shape: Callable[[int], Rows], suffix: str, votes: int, repeats: int) -> tuple[float, float]:
-    """The least seconds and the most gigabytes."""
+def load(path: Path, votes: int) -> tuple[float, float]:
+    seconds, gigabytes, counted = subprocess.check_output([sys.executable, "-c", _LOAD, path]).split()
+    if int(counted) != votes:
+        raise SystemExit(f"Not all {votes:,} votes were read back from {path.name}.")
+    return float(seconds), float(gigabytes)
+
+
+def measure(shape: Callable[[int], Rows], suffix: str, sizes: list[int], repeats: int) -> list[tuple[float, float]]:
+    """The least seconds and the most gigabytes for each size. Sizes take turns, since a machine's speed drifts."""
     with tempfile.TemporaryDirectory() as folder:
-        write(shape(votes), path := Path(folder) / f"votes{suffix}")
+        paths = {votes: Path(folder) / f"{votes}{suffix}" for votes in sizes}
+        for votes, path in paths.items():
+            write(shape(votes), path)
         # Writing a gigabyte out to disk would otherwise go on while the load is timed.
         os.sync()
-        outputs = [subprocess.check_output([sys.executable, "-c", _LOAD, path]).split() for _ in range(repeats)]
-    if any(int(output[2]) != votes for output in outputs):
-        raise SystemExit(f"Not all {votes:,} votes were read back from {path.name}.")
-    return min(float(output[0]) for output in outputs), max(float(output[1]) for output in outputs)
+        turns = [[load(path, votes) for votes, path in paths.items()] for _ in range(repeats)]
+    return [(min(run[0] for run in runs), max(run[1] for run in runs)) for runs in zip(*turns, strict=True)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--skip-large", action="store_true", help="Leave out the ten million votes.")
     arguments = parser.parse_args()
+    sizes = [10**6] if arguments.skip_large else [10**6, 10**7]
     cases = [(a_row_a_vote, suffix) for suffix in (".csv", ".jsonl", ".parquet")]
+    cases += [(a_row_a_vote_by_annotator, suffix) for suffix in (".csv", ".parquet")]
     cases += [(a_column_an_annotator, ".csv"), (lists, ".jsonl"), (label_studio, ".json")]
     print("| Shape | Format | Seconds | GB | Ten times the votes | Within limits |\n|---|---|---|---|---|---|")
     for shape, suffix in cases:
-        seconds, gigabytes = measure(shape, suffix, 10**6, arguments.repeats)
-        growth = None if arguments.skip_large else measure(shape, suffix, 10**7, arguments.repeats)[0] / seconds
+        (seconds, gigabytes), *large = measure(shape, suffix, sizes, arguments.repeats)
+        growth = large[0][0] / seconds if large else None
         holds = seconds < MAX_SECONDS and gigabytes < MAX_GIGABYTES and (growth or 0) <= MAX_GROWTH
         cells = [shape.__name__.replace("_", " "), suffix, f"{seconds:.1f}", f"{gigabytes:.2f}"]
         cells += [f"{growth:.1f} times" if growth else "-", "yes" if holds else "no"]

@@ -7,9 +7,7 @@ import pytest
 REAL_TESTS = os.environ.get("HF_AMBINLI_REAL_TESTS") == "1"
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
-# Set before any Hugging Face library is imported. Only the real-model tests, in processes of their own, go online.
-# They also get every core, where `make test` gives each worker one.
-ONLINE_ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+# Set before any Hugging Face library is imported.
 _caches = tempfile.TemporaryDirectory()
 os.environ.update(
     HF_HUB_OFFLINE="1",
@@ -20,6 +18,11 @@ os.environ.update(
     HF_MODULES_CACHE=f"{_caches.name}/modules",
     HF_DATASETS_CACHE=f"{_caches.name}/datasets",
 )
+# Only the real-model tests, in processes of their own, go online. They also get every core, where `make test` gives
+# each worker one. An earlier copy of the environment would not do: xdist's workers start with the settings above.
+ONLINE_ENVIRONMENT = {
+    name: value for name, value in os.environ.items() if name not in ("HF_HUB_OFFLINE", "OMP_NUM_THREADS")
+}
 
 
 def pytest_runtest_setup(item):

@@ -167,7 +167,7 @@ def _other_columns(table: Table, used: Collection[str], items: Items | None, row
         is_taken = name in used or names.column_key(name) in names.RECOGNISED or name.startswith("Answer.")
         if is_taken or name.endswith("_parse") or pa.types.is_nested(values.type):
             continue
-        if items is not None and not is_constant_within(items.index, encode(values)[0]):
+        if items is not None and not is_constant_within(items.index, table.codes(name)):
             continue
         others[name.removeprefix("Input.") if name.removeprefix("Input.") not in table.columns else name] = (
             table.cells(name, rows)

@@ -8,14 +8,14 @@ from ...core.errors import AmbiNLIError
 
 # Where ChaosNLI keeps its texts, and LeWiDi its slicing columns.
 _NESTED = ("example", "other_info")
-_NESTING = frozenset({"data", *_NESTED})
+_KEYS_TO_FLATTEN = frozenset({"data", *_NESTED})
 # As in Mechanical Turk's batches: a column for each question.
 ANSWER_PREFIX = "Answer."
 CANCELLED_COLUMN = "cancelled_in_label_studio"
 
 
 def flatten_record(record: Mapping[str, Any]) -> Mapping[str, Any]:
-    if _NESTING.isdisjoint(record):
+    if _KEYS_TO_FLATTEN.isdisjoint(record):
         return record
     if isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list):
         return _flatten_label_studio_task(record)
@@ -26,7 +26,7 @@ def flatten_record(record: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def nests_fields(struct_columns: Collection[str]) -> bool:
-    return not _NESTING.isdisjoint(struct_columns)
+    return not _KEYS_TO_FLATTEN.isdisjoint(struct_columns)
 
 
 def _flatten_label_studio_task(task: Mapping[str, Any]) -> dict[str, Any]:

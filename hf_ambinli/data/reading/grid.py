@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from ...core.errors import AmbiNLIError, warn
 from .. import names
 from ..table import Table
+from .chunks import in_chunks
 from .options import ReadOptions
 
 HEADER_SEARCH_ROWS = 50
@@ -46,11 +47,10 @@ def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: 
         header = ["", *header]
 
     chunks, numbers, short_rows, width = [], array("q"), [], len(header)
-    body = itertools.chain(start[position + 1 :], rows)
-    for first in body:
+    for chunk in in_chunks(itertools.chain(start[position + 1 :], rows), _ROWS_A_CHUNK):
         # One flat list, since a list kept for each row would keep the garbage collector busy.
         cells: list[str] = []
-        for number, row in itertools.chain([first], itertools.islice(body, _ROWS_A_CHUNK - 1)):
+        for number, row in chunk:
             if len(row) != width and _fit(row, width, f"{name}, {unit} {number}"):
                 short_rows.append(number)
             numbers.append(number)

@@ -13,6 +13,7 @@ from ...core.errors import AmbiNLIError
 from .. import limits
 from ..provenance import joined
 from ..table import Table
+from .chunks import in_chunks
 from .exports import flatten_record
 
 _ROWS_A_CHUNK = 10_000
@@ -21,10 +22,10 @@ _ARROW_REFUSALS = (pa.ArrowException, OverflowError, TypeError)
 
 def table_from_records(numbered: Iterable[tuple[int, Any]], name: str, unit: str) -> Table:
     """Each record comes with its number in the source."""
-    chunks, records = [], iter(numbered)
-    for first in records:
+    chunks = []
+    for chunk in in_chunks(numbered, _ROWS_A_CHUNK):
         numbers, rows = [], []
-        for number, record in itertools.chain([first], itertools.islice(records, _ROWS_A_CHUNK - 1)):
+        for number, record in chunk:
             numbers.append(number)
             rows.append(_flattened(record, name, unit, number))
         keys = dict.fromkeys(itertools.chain.from_iterable(rows))

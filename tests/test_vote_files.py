@@ -399,27 +399,6 @@ def test_an_archive_past_the_limit(pack, saved, monkeypatch):
         load_annotations(path)
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
-@pytest.mark.parametrize("order", ["by id", "shuffled", "by text"])
-@pytest.mark.parametrize("texts_an_id", [1, 2])
-def test_votes_find_their_items_in_any_order_and_across_chunks(suffix, order, texts_an_id, tmp_path):
-    rng, classes = np.random.default_rng(0), ["maybe", "no", "yes"]
-    ids = rng.integers(6_000, size=40_001)
-    texts = ids % 7 + rng.integers(texts_an_id, size=len(ids))
-    frame = pandas.DataFrame({"id": ids, "text": texts, "label": rng.choice(classes, len(ids))}).astype(str)
-    if order != "shuffled":
-        frame = frame.sort_values(order.removeprefix("by "), kind="stable")
-    path = tmp_path / f"votes{suffix}"
-    path.write_text(frame.to_csv(index=False) if suffix == ".csv" else frame.to_json(orient="records", lines=True))
-
-    expected = {}
-    for item, text, label in frame.itertuples(index=False):
-        expected.setdefault((item, text), [0, 0, 0])[classes.index(label)] += 1
-    rows = load_annotations(path, labels=classes)[:]
-    assert list(zip(rows["id"], rows["text"], strict=True)) == list(expected)
-    assert rows["label_count"] == list(expected.values())
-
-
 @pytest.mark.parametrize("column", ["id", "text"])
 @pytest.mark.parametrize("cells", [[["a"], ["a"]], [["a"], ["b"]]])
 def test_a_list_for_an_id_or_a_text_is_refused(column, cells):

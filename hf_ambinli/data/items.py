@@ -2,26 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..core.arrays import Floats, Indices
+from ..core.arrays import Floats
 from ..core.errors import warn
 from . import names
 from .cells import BadCell, read_number
-from .table import Table, group_rows
+from .codes import Codes, combine, group_rows
+from .table import Table
 from .tallies import read_each
+
+# How many votes each row is: 0 for one that the same person replaced in a later row.
+Weights: TypeAlias = Floats | NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class Items:
     # Each row's item, numbered in order of appearance.
-    index: Indices
-    # How many votes each row is: 0 for one that the same person replaced in a later row.
-    weights: Floats
+    index: Codes
+    weights: Weights
 
 
 def find_items(table: Table, texts: Sequence[str], label_column: str, *, rows_are_votes: bool) -> Items | None:
@@ -33,7 +35,7 @@ def find_items(table: Table, texts: Sequence[str], label_column: str, *, rows_ar
         return None
     ids = _repeating_ids(table)
     # The texts count beside the ids, since MultiNLI gives one id to different pairs.
-    keys = [table.codes(name) for name in texts if ids is None or not _follows(ids, table.rows[name])]
+    keys = [table.codes(name) for name in texts if ids is None or not table.is_constant_within(ids, name)]
     index = group_rows(*keys) if ids is None else group_rows(ids, *keys)
     if index.max() + 1 == len(table):
         return None
@@ -45,28 +47,20 @@ def find_items(table: Table, texts: Sequence[str], label_column: str, *, rows_ar
             "Each is an item of its own."
         )
     if annotator is not None:
-        return Items(index, _last_votes(table, index, annotator).astype(float))
+        return Items(index, _last_votes(table, index, annotator))
     # As a count by group leaves it, each label then comes once an item.
     if (column := table.find(*names.WEIGHT)) and group_rows(index, table.codes(label_column)).max() + 1 == len(table):
         warn(f"{table.name}: {column} was read as each row's number of votes.")
         weights, of_row = read_each(table, table.distinct(column), _read_weight)
         return Items(index, np.array(weights)[of_row])
-    return Items(index, np.ones(len(table)))
+    return Items(index, np.ones(len(table), dtype=bool))
 
 
-def _repeating_ids(table: Table) -> Indices | None:
+def _repeating_ids(table: Table) -> Codes | None:
     if table.id_column is None:
         return None
     ids = table.codes(table.id_column)
     return ids if ids.max() + 1 < len(table) else None
-
-
-def _follows(ids: Indices, texts: pa.ChunkedArray) -> bool:
-    """Whether each id's rows stand together and share a text. Comparing neighbours is far quicker than hashing."""
-    steps = np.diff(ids)
-    if texts.type not in (pa.string(), pa.large_string()) or texts.null_count or steps.min() < 0:
-        return False
-    return not (pc.not_equal(texts[1:], texts[:-1]).to_numpy() & (steps == 0)).any()
 
 
 def _read_weight(cell: object) -> float:
@@ -75,7 +69,7 @@ def _read_weight(cell: object) -> float:
     return weight
 
 
-def _repeats_are_votes(table: Table, index: Indices, label_column: str) -> bool:
+def _repeats_are_votes(table: Table, index: Codes, label_column: str) -> bool:
     """With no annotator and no id that repeats: a few texts that repeat are duplicates, but most of them are votes."""
     if index.max() + 1 > 2 * len(table) / 3:
         return False
@@ -88,12 +82,20 @@ def _repeats_are_votes(table: Table, index: Indices, label_column: str) -> bool:
     return False
 
 
-def _last_votes(table: Table, index: Indices, annotator: str) -> NDArray[np.bool_]:
+def _last_votes(table: Table, index: Codes, annotator: str) -> NDArray[np.bool_]:
     people = table.codes(annotator)
-    ballots = index * (people.max() + 1) + people
+    if not _has_repeats(combine(index, people)):
+        return np.ones(len(table), dtype=bool)
+    ballots = combine(index, people)
     order = np.argsort(ballots, kind="stable")
     counts = table.rows[annotator].is_null().to_numpy().copy()
     counts[order[np.diff(ballots[order], append=-1) != 0]] = True
     if not counts.all():
         warn(f"{table.name}: left out {np.sum(~counts):,} votes, each of which the same {annotator} cast again later.")
     return np.asarray(counts)
+
+
+def _has_repeats(numbers: NDArray[np.int64]) -> bool:
+    """Sorts the numbers in place, by the method that is quickest where they are partly in order."""
+    numbers.sort(kind="stable")
+    return bool((numbers[1:] == numbers[:-1]).any())

@@ -16,13 +16,14 @@ from ..core.errors import AmbiNLIError, check_choice, warn
 from ..core.labels import class_keys, parse_class_names
 from . import names
 from .classes import LABELS_OPTION
+from .codes import encode, first_rows, group_rows
 from .corpora import recognise
 from .items import Items
 from .layouts import find_layout
 from .provenance import citation_for
 from .reading.options import ReadOptions
 from .reading.sources import Source, is_path, read_table
-from .table import Table, encode, first_rows, group_rows, is_constant_within
+from .table import Table
 from .tallies import ColumnReader
 from .texts import find_text_columns, read_inputs
 from .votes import Votes, declared_classes, read_votes
@@ -167,7 +168,7 @@ def _other_columns(table: Table, used: Collection[str], items: Items | None, row
         is_taken = name in used or names.column_key(name) in names.RECOGNISED or name.startswith("Answer.")
         if is_taken or name.endswith("_parse") or pa.types.is_nested(values.type):
             continue
-        if items is not None and not is_constant_within(items.index, table.codes(name)):
+        if items is not None and not table.is_constant_within(items.index, name):
             continue
         others[name.removeprefix("Input.") if name.removeprefix("Input.") not in table.columns else name] = (
             table.cells(name, rows)

@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import connected_components
 
 from ..core.arrays import Indices
 from ..core.errors import AmbiNLIError, warn
+from .codes import encode
 from .rows import plain_texts, take_rows
-from .table import encode
 
 
 def parse_split_shares(text: str) -> dict[str, float]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset
 
-from .table import encode, first_rows, group_rows
+from .codes import encode, first_rows, group_rows
 
 _ROWS_A_PART = 16_384
 _BYTES_IN_MEMORY = 2**22

@@ -7,25 +7,29 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ..core.arrays import Indices
 from ..core.errors import AmbiNLIError, listed
 from . import names
+from .codes import Codes, blocks, encode, first_rows, is_constant_within
+from .packing import is_text, repeats_firsts, unpack_column
 
 
 class Distinct(NamedTuple):
     """A column as its distinct `cells`, and which of them each row holds. Python then reads each cell once."""
 
     cells: list[Any]
-    of_row: Indices
+    of_row: Codes
 
 
 @dataclass(frozen=True)
 class Table:
     name: str
+    # Columns of text may be packed. `cells` and `strings` give plain ones.
     rows: pa.Table
     # Each row's number in the source, counted in `unit`s.
-    numbers: Indices
+    numbers: NDArray[np.integer]
     unit: str = "row"
     features: Mapping[str, Any] = field(default_factory=dict)
     # The order of the source's indices and lists, where the source fixes it.
@@ -38,7 +42,7 @@ class Table:
 
     @classmethod
     def of(cls, name: str, rows: pa.Table, **details: Any) -> Self:
-        return cls(name, rows, np.arange(len(rows)), **details)
+        return cls(name, rows, np.arange(len(rows), dtype=np.min_scalar_type(len(rows))), **details)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -73,7 +77,7 @@ class Table:
         return replace(self, rows=rows.append_column(name, values))
 
     def take(self, rows: Indices) -> Self:
-        return replace(self, rows=self.rows.take(rows), numbers=self.numbers[rows])
+        return replace(self, rows=_take(self.rows, rows), numbers=self.numbers[rows])
 
     def distinct(self, column: str) -> Distinct:
         values = self.rows[column]
@@ -81,7 +85,7 @@ class Table:
             index, cells = encode(values)
             return Distinct(cells.to_pylist(), index)
         position_of: dict[str, int] = {}
-        cells, index = [], np.empty(len(values), dtype=np.intp)
+        cells, index = [], np.empty(len(values), dtype=np.int32)
         for start in range(0, len(values), 10_000):
             for row, cell in enumerate(values[start : start + 10_000].to_pylist(), start):
                 index[row] = position_of.setdefault(repr(cell), len(cells))
@@ -89,10 +93,18 @@ class Table:
                     cells.append(cell)
         return Distinct(cells, index)
 
-    def codes(self, column: str) -> Indices:
+    def codes(self, column: str) -> Codes:
         """A column's distinct values, numbered in order of appearance."""
         values = self.rows[column]
         return self.distinct(column).of_row if pa.types.is_nested(values.type) else encode(values)[0]
+
+    def is_constant_within(self, groups: Codes, column: str) -> bool:
+        values = self.rows[column]
+        if not is_text(values.type):
+            return is_constant_within(groups, self.codes(column))
+        firsts = self.cells(column, first_rows(groups)).cast(pa.large_string())
+        chunks = (chunk for block in blocks(len(self)) for chunk in values[block].chunks)
+        return repeats_firsts(chunks, groups, firsts.chunk(0) if firsts.num_chunks == 1 else firsts.combine_chunks())
 
     @property
     def id_column(self) -> str | None:
@@ -106,13 +118,7 @@ class Table:
         return pc.utf8_trim_whitespace(self.strings(self.id_column, rows))
 
     def cells(self, column: str, rows: Indices) -> pa.ChunkedArray:
-        values = self.rows[column]
-        if (rows[1:] <= rows[:-1]).any():
-            return values.take(rows)
-        # Unlike `take`, a filter does not first join all of a column's pieces.
-        is_wanted = np.zeros(len(self), dtype=bool)
-        is_wanted[rows] = True
-        return values if is_wanted.all() else values.filter(is_wanted)
+        return unpack_column(_take(self.rows[column], rows))
 
     def strings(self, column: str, rows: Indices) -> pa.ChunkedArray:
         """Some rows of a column that must have no gaps, as text."""
@@ -129,30 +135,10 @@ class Table:
         return f"{self.name}, {self.unit} {self.numbers[row]}" + ("" if row_id is None else f" (id {row_id})")
 
 
-def encode(values: pa.ChunkedArray) -> tuple[Indices, pa.Array]:
-    """Number a column's distinct values in order of appearance: each row's number, and the values."""
-    if pa.types.is_dictionary(values.type):
-        values = values.cast(values.type.value_type)
-    if pa.types.is_null(values.type):
-        return np.zeros(len(values), dtype=np.intp), pa.nulls(1)
-    chunks = values.dictionary_encode(null_encoding="encode").chunks
-    return np.concatenate([chunk.indices.to_numpy() for chunk in chunks], dtype=np.intp), chunks[-1].dictionary
-
-
-def group_rows(*keys: Indices) -> Indices:
-    """Number the distinct combinations of keys in order of appearance."""
-    groups = keys[0]
-    for key in keys[1:]:
-        # Hashing is the slow part, and mostly a further key splits no group.
-        if not is_constant_within(groups, key):
-            groups = encode(pa.chunked_array([groups * (key.max() + 1) + key]))[0]
-    return groups
-
-
-def first_rows(groups: Indices) -> Indices:
-    """Where each number first appears, given numbers in order of appearance."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
-
-
-def is_constant_within(groups: Indices, key: Indices) -> bool:
-    return np.array_equal(key, key[first_rows(groups)][groups])
+def _take(values: pa.Table | pa.ChunkedArray, rows: Indices) -> Any:
+    if (rows[1:] <= rows[:-1]).any():
+        return values.take(rows)
+    # Unlike `take`, a filter does not first join all of a column's pieces.
+    is_wanted = np.zeros(len(values), dtype=bool)
+    is_wanted[rows] = True
+    return values if is_wanted.all() else values.filter(is_wanted)

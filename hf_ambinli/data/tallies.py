@@ -5,17 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain, islice
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core.arrays import Indices
 from ..core.errors import AmbiNLIError, warn
 from ..core.labels import NLI_CLASSES, are_nli, are_unnamed, spelling_key
 from ..targets import unli_to_distribution
 from . import names
 from .cells import MARKED_UNLABELLED, NOT_AVAILABLE, BadCell, is_number, read_label, read_number, untype
 from .classes import Label
+from .codes import Codes, blocks
 from .table import Distinct, Table
 
 # A number for each class: by label in a mapping, or by position in a list.
@@ -23,6 +24,7 @@ Tally: TypeAlias = Mapping[Label, float] | list[float]
 
 LAYOUT_OPTION = "--layout (layout= in Python)"
 _NO_VOTE = (*NOT_AVAILABLE, "-1")
+_SAMPLE_ROWS = 1_000
 _PER_CLASS_WORDS = ("count", "dist", "share", "prob", "soft")
 
 
@@ -39,7 +41,9 @@ class ColumnReader:
     layout: str | None
 
     def holds_tallies(self, column: str) -> bool:
-        sample = self.table.rows[column].drop_null()[:1000].to_pylist()
+        values = self.table.rows[column]
+        parts = (values[block].drop_null()[:_SAMPLE_ROWS].to_pylist() for block in blocks(len(values)))
+        sample = islice(chain.from_iterable(parts), _SAMPLE_ROWS)
         holds_lists = _is_named_for_lists(column)
         try:
             return holds_lists or any(isinstance(untype(cell, self.classes, False), list | Mapping) for cell in sample)
@@ -111,7 +115,7 @@ class ColumnReader:
 
     def _votes_by_person(self, column: str, cells: Distinct) -> Distinct:
         """`{"ann": "spam"}` is a person's vote, where `{"spam": 3}` is a class's count."""
-        mappings = [cell for cell in cells.cells[:1000] if isinstance(cell, Mapping)]
+        mappings = [cell for cell in cells.cells[:_SAMPLE_ROWS] if isinstance(cell, Mapping)]
         keys = {spelling_key(str(key)) for cell in mappings for key in cell}
         is_per_class = any(word in names.column_key(column) for word in _PER_CLASS_WORDS)
         if not keys or is_per_class or are_nli([*keys]) or keys <= set(self.classes) or self.layout == "counts":
@@ -166,7 +170,8 @@ class ColumnReader:
             [key for key in map(_entry_key, cell if isinstance(cell, list) else [cell]) if key in suspects]
             for cell in cells.cells
         ]
-        if total := np.array([len(keys) for keys in found])[cells.of_row].sum():
+        if any(found):
+            total = np.array([len(keys) for keys in found])[cells.of_row].sum()
             marker = next(filter(None, found))[0].upper()
             warn(
                 f"{self.table.name}: left out {total:,} votes in {column} that read {marker}. "
@@ -205,7 +210,7 @@ def check_one_width(table: Table, column: str, tallies: Distinct) -> None:
             )
 
 
-def first_row_with(index: Indices, position: int) -> int:
+def first_row_with(index: Codes, position: int) -> int:
     return int(np.argmax(index == position))
 
 

@@ -13,8 +13,10 @@ from ..targets import are_whole, votes_to_shares, warn_if_votes_are_out_of_order
 from . import names
 from .cells import MARKED_UNLABELLED, read_number
 from .classes import LABELS_OPTION, Label, index_labels, infer_classes, output_classes
+from .codes import Codes, blocks, first_rows
+from .items import Weights
 from .layouts import Layout
-from .table import Distinct, Table, first_rows
+from .table import Distinct, Table
 from .tallies import ColumnReader, read_each
 
 
@@ -42,15 +44,14 @@ def declared_classes(table: Table, columns: Sequence[str | None]) -> list[str] |
 
 def read_votes(reader: ColumnReader, layout: Layout, labels: Sequence[str] | None) -> Votes:
     table = reader.table
-    items = np.arange(len(table)) if layout.items is None else layout.items.index
+    items = np.arange(len(table), dtype=np.int32) if layout.items is None else layout.items.index
     rows = first_rows(items)
-    gold = reader.labels(layout.gold) if layout.gold else Distinct([None], np.zeros(len(table), dtype=np.intp))
+    gold = reader.labels(layout.gold) if layout.gold else Distinct([None], np.zeros(len(table), dtype=np.int32))
     is_marked = np.array([label == MARKED_UNLABELLED for label in gold.cells])[gold.of_row]
-    weights = ~is_marked * (1.0 if layout.items is None else layout.items.weights)
-    counted = np.flatnonzero(weights)
+    weights = ~is_marked if layout.items is None else ~is_marked * layout.items.weights
     parts = [part for source in layout.sources for part in source.parts]
 
-    in_use = _labels_in_use([gold, *parts], counted)
+    in_use = _labels_in_use([gold, *parts], weights)
     width = next((len(cell) for part in parts for cell in part.cells if isinstance(cell, list)), None)
     if not in_use and width is None:
         raise _no_labelled_rows(table, layout)
@@ -67,35 +68,37 @@ def read_votes(reader: ColumnReader, layout: Layout, labels: Sequence[str] | Non
             f"Give one number a class, or correct {LABELS_OPTION}."
         )
 
-    def add_up(part: Distinct) -> Floats:
-        picks = csr_array((weights[counted], (items[counted], part.of_row[counted])), (len(rows), len(part.cells)))
-        return np.asarray((picks @ _as_matrix(part.cells, position_of, order, len(classes))).toarray())
-
-    matrices = [sum(map(add_up, source.parts[1:]), add_up(source.parts[0])) for source in layout.sources]
+    matrices = [np.zeros((len(rows), len(classes))) for _ in layout.sources]
+    for matrix, source in zip(matrices, layout.sources, strict=True):
+        for part in source.parts:
+            _add_rows(matrix, items, _as_matrix(part.cells, position_of, order, len(classes)), part.of_row, weights)
     gold_labels = np.array([position_of.get(label, -1) for label in gold.cells])[gold.of_row[rows]]
     has_votes = np.logical_or.reduce([np.zeros(len(rows), dtype=bool), *(matrix.any(axis=1) for matrix in matrices)])
     keep = ~is_marked[rows] & (has_votes | (gold_labels >= 0))
     if not keep.any():
         raise _no_labelled_rows(table, layout)
     _warn_of_what_is_left_out(table, layout, int(np.sum(~keep)), len(rows))
-    rows, gold_labels = rows[keep], gold_labels[keep]
+    if not keep.all():
+        rows, gold_labels, matrices = rows[keep], gold_labels[keep], [matrix[keep] for matrix in matrices]
     if not has_votes.any():
         return Votes(classes, rows, gold_labels)
 
-    shares = _shares([matrix[keep] for matrix in matrices], gold_labels, lambda item: table.place(rows[item]))
-    shares, counts = _with_counts(table, layout, rows, shares, matrices[-1][keep])
+    shares = _shares(matrices, gold_labels, lambda item: table.place(rows[item]))
+    shares, counts = _with_counts(table, layout, rows, shares, matrices[-1])
     majority = np.where(gold_labels < 0, shares.argmax(axis=1), gold_labels)
     if width:
         warn_if_votes_are_out_of_order(majority, shares, table.name)
     return Votes(classes, rows, majority, shares, counts)
 
 
-def _labels_in_use(parts: Sequence[Distinct], rows: Indices) -> dict[Label, int]:
-    """Each label, with a row that has it."""
+def _labels_in_use(parts: Sequence[Distinct], weights: Weights) -> dict[Label, int]:
+    """Each label, with a row that has it and counts."""
     found: dict[Label, int] = {}
     for cells, index in parts:
         first_row = np.full(len(cells), len(index))
-        np.minimum.at(first_row, index[rows], rows)
+        for block in blocks(len(index)):
+            rows = block.start + np.flatnonzero(weights[block])
+            np.minimum.at(first_row, index[rows], rows)
         for cell, row in zip(cells, first_row.tolist(), strict=True):
             if row < len(index) and cell is not None and not isinstance(cell, list):
                 for label in cell if isinstance(cell, Mapping) else [cell]:
@@ -131,6 +134,16 @@ def _as_matrix(cells: Sequence[object], position_of: Mapping[Label, int], order:
     return csr_array((np.array(numbers, dtype=float), np.array(columns, dtype=np.intp), ends), (len(cells), width))
 
 
+def _add_rows(totals: Floats, items: Codes, cells: csr_array, cell_of_row: Codes, weights: Weights) -> None:
+    """Add each row's cell, times its weight, to its item's totals."""
+    for block in blocks(len(items)):
+        rows = block.start + np.flatnonzero(weights[block])
+        entries = cells[cell_of_row[rows]].tocoo()
+        rows = rows[entries.row]
+        places = np.ravel_multi_index((items[rows], entries.col), totals.shape)
+        np.add.at(totals.ravel(), places, entries.data * weights[rows])
+
+
 def _shares(matrices: Sequence[Floats], gold: Indices, place: RowName) -> Floats:
     """A row takes its numbers from the first source that has any, and a lone gold label is one vote."""
     numbers = np.where(matrices[0].any(axis=1, keepdims=True), matrices[0], matrices[-1])
@@ -155,14 +168,16 @@ def _with_counts(
         )
         return shares, exact.round() if fits else None
 
-    known = np.flatnonzero(numbers.any(axis=1))
     # One-hot rows in a column of shares say nothing about how many people voted.
     if (
-        not len(known)
+        not numbers.any()
         or not are_whole(numbers).all()
         or (numbers.sum(axis=1).max() == 1 and not layout.sources[-1].counts_people)
     ):
         return shares, None
+    if len(layout.sources) == 1:
+        return shares, numbers
+    known = np.flatnonzero(numbers.any(axis=1))
     counted = votes_to_shares(numbers[known], lambda item: table.place(rows[known[item]]))
     if np.abs(counted - shares[known]).max() > SUM_TOLERANCE:
         first, last = (listed(source.columns) for source in layout.sources)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from ...core.errors import AmbiNLIError
 from .. import limits
+from ..packing import unpack, unpack_column
 from ..table import Table
 from .grid import HEADER_SEARCH_ROWS, find_header, known_names, table_from_grid
 from .options import ReadOptions
@@ -103,13 +104,12 @@ def _is_a_row_a_line(text: IO[str], name: str, start: list[str], options: ReadOp
 
 def _unquoted(table: Table) -> Table:
     """Spreadsheets and pandas do quote their TSV. Then every cell with a quote in it is quoted as a whole."""
-    titles = pa.chunked_array([table.columns], pa.string())
-    columns = [titles, *table.rows.columns]
-    quoted = [column.filter(pc.match_substring(column, '"')) for column in columns]
-    if not any(map(len, quoted)) or any(
-        pc.all(pc.match_substring_regex(cells, r'^"([^"]|"")*"$')).as_py() is False for cells in quoted
-    ):
+    columns = [pa.chunked_array([table.columns], pa.string()), *table.rows.columns]
+    chunks = (unpack(chunk) for column in columns for chunk in column.chunks)
+    quoted = pa.chunked_array([chunk.filter(pc.match_substring(chunk, '"')) for chunk in chunks])
+    if not pc.all(pc.match_substring_regex(quoted, r'^"([^"]|"")*"$')).as_py():
         return table
+    columns = [*map(unpack_column, columns)]
     bare = (
         pc.replace_substring(pc.replace_substring_regex(column, r'^"(.*)"$', r"\1"), '""', '"') for column in columns
     )

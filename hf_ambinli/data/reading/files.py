@@ -10,9 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-import datasets
 import pyarrow as pa
-import pyarrow.parquet
 
 from ...core.errors import AmbiNLIError, first_line, listed
 from .. import limits
@@ -22,6 +20,7 @@ from .delimited import read_delimited
 from .encoding import find_encoding
 from .json_text import read_json
 from .options import ReadOptions
+from .parquet import read_parquet
 from .records import join_tables
 from .workbook import read_workbook
 
@@ -105,7 +104,7 @@ def _read_stream(file: IO[bytes], name: str, options: ReadOptions, depth: int) -
     if options.split is not None:
         raise AmbiNLIError(f"{name} has no splits, so it has no split {options.split!r}. Leave the split out.")
     if start.startswith(b"PAR1"):
-        return _read_parquet(file, name)
+        return read_parquet(file, name)
     for magic, kind in _NOT_READ.items():
         if start.startswith(magic):
             raise AmbiNLIError(f"{name} is {kind}, which is not read. Save it as CSV, JSON Lines, Parquet or xlsx.")
@@ -128,17 +127,6 @@ def _read_zip(file: IO[bytes], name: str, options: ReadOptions, depth: int) -> T
                 table = _read_stream(stream, f"{name}/{member}", replace(options, split=None), depth + 1)
             tables.append(table.crediting(named_by(member)))
     return join_tables(tables)
-
-
-def _read_parquet(file: IO[bytes], name: str) -> Table:
-    parquet = pyarrow.parquet.ParquetFile(file)
-    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-    limits.check_unpacked(sum(group.total_byte_size for group in groups), name)
-    rows = parquet.read()
-    features = (
-        datasets.Features.from_arrow_schema(rows.schema) if b"huggingface" in (rows.schema.metadata or {}) else {}
-    )
-    return Table.of(name, rows.replace_schema_metadata(), features=features)
 
 
 def _read_text(file: IO[bytes], name: str, options: ReadOptions) -> Table:

@@ -7,15 +7,17 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ...core.errors import AmbiNLIError, warn
 from .. import names
+from ..codes import ROWS_A_BLOCK
+from ..packing import alike, pack
 from ..table import Table
 from .chunks import in_chunks
 from .options import ReadOptions
 
 HEADER_SEARCH_ROWS = 50
-_ROWS_A_CHUNK = 20_000
 
 
 def known_names(row: Sequence[str], options: ReadOptions) -> int:
@@ -46,8 +48,8 @@ def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: 
     ):
         header = ["", *header]
 
-    chunks, numbers, short_rows, width = [], array("q"), [], len(header)
-    for chunk in in_chunks(itertools.chain(start[position + 1 :], rows), _ROWS_A_CHUNK):
+    chunks, fillers, numbers, short_rows, width = [], [], array("I"), [], len(header)
+    for chunk in in_chunks(itertools.chain(start[position + 1 :], rows), ROWS_A_BLOCK):
         # One flat list, since a list kept for each row would keep the garbage collector busy.
         cells: list[str] = []
         for number, row in chunk:
@@ -55,7 +57,9 @@ def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: 
                 short_rows.append(number)
             numbers.append(number)
             cells += row
-        chunks.append([_tidy(cells[column::width]) for column in range(width)])
+        parts = [_tidy(cells[column::width]) for column in range(width)]
+        fillers.append(_is_filler(header, parts))
+        chunks.append([*map(pack, parts)])
     if not chunks:
         return Table.of(name, pa.table({}))
     if short_rows == [numbers[-1]] and unit == "line":
@@ -65,11 +69,12 @@ def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: 
     if short_rows and unit == "line":
         warn(f"{name}: {len(short_rows):,} lines, from line {short_rows[0]}, lack cells, which count as empty.")
 
-    columns = [pa.chunked_array(parts) for parts in zip(*chunks, strict=True)]
-    table = Table(name, _named(header, columns, name), np.asarray(numbers, dtype=np.intp), unit)
+    columns = [pa.chunked_array(alike(parts)) for parts in zip(*chunks, strict=True)]
+    table = Table(name, _named(header, columns, name), np.asarray(numbers), unit)
     if position:
         table = table.noting(f"the header in {unit} {header_number}")
-    return _without_filler(table, header, columns)
+    is_filler = np.concatenate(fillers)
+    return table.take(np.flatnonzero(~is_filler)) if is_filler.any() else table
 
 
 def _fit(row: list[str], width: int, place: str) -> bool:
@@ -104,12 +109,12 @@ def _named(header: Sequence[str], columns: Sequence[pa.ChunkedArray], name: str)
     return pa.table(named)
 
 
-def _without_filler(table: Table, header: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> Table:
-    """Drop rows of nothing but spaces, and the header where files that were joined repeat it."""
-    is_blank, is_header = np.ones(len(table), dtype=bool), np.ones(len(table), dtype=bool)
+def _is_filler(header: Sequence[str], columns: Sequence[pa.Array]) -> NDArray[np.bool_]:
+    """Rows of nothing but spaces, and the header where files that were joined repeat it."""
+    is_blank, is_header = np.ones((2, len(columns[0])), dtype=bool)
     for title, column in zip(header, columns, strict=True):
-        is_blank &= column.is_null().to_numpy()
-        is_header &= pc.equal(pc.utf8_trim(column.fill_null(""), "\ufeff"), title).to_numpy()
+        is_blank &= np.asarray(column.is_null())
+        is_header &= np.asarray(pc.equal(pc.utf8_trim(column.fill_null(""), "\ufeff"), title))
         if not (is_blank | is_header).any():
-            return table
-    return table.take(np.flatnonzero(~is_blank & ~is_header))
+            break
+    return np.asarray(is_blank | is_header)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ...core.errors import AmbiNLIError
 from .. import limits
+from ..packing import alike, pack
 from ..provenance import joined
 from ..table import Table
 from .chunks import in_chunks
@@ -31,8 +32,8 @@ def table_from_records(numbered: Iterable[tuple[int, Any]], name: str, unit: str
         keys = dict.fromkeys(itertools.chain.from_iterable(rows))
         if len(keys) > 2 * limits.MAX_CLASSES:
             raise AmbiNLIError(f"{name} has over {2 * limits.MAX_CLASSES:,} columns. Write each row as an object.")
-        columns = pa.table({key: _to_arrow([row.get(key) for row in rows]) for key in keys})
-        chunks.append(Table(name, columns, np.array(numbers), unit))
+        columns = pa.table({key: pack(_to_arrow([row.get(key) for row in rows])) for key in keys})
+        chunks.append(Table(name, columns, np.array(numbers, dtype=np.min_scalar_type(numbers[-1])), unit))
     return join_tables(chunks) if chunks else Table.of(name, pa.table({}))
 
 
@@ -40,16 +41,10 @@ def join_tables(tables: Sequence[Table]) -> Table:
     """Stack tables, whose columns may differ in name and type."""
     if len(tables) == 1:
         return tables[0]
-    columns = {}
-    for name in dict.fromkeys(name for table in tables for name in table.columns):
-        parts = [
-            table.rows.select([name]) if name in table.columns else pa.table({name: pa.nulls(len(table))})
-            for table in tables
-        ]
-        try:
-            columns[name] = pa.concat_tables(parts, promote_options="permissive")[name]
-        except _ARROW_REFUSALS:
-            columns[name] = pa.chunked_array([_as_text(part[name].to_pylist()) for part in parts])
+    columns = {
+        name: _stack([table.rows[name] if name in table.columns else _gaps(len(table)) for table in tables])
+        for name in dict.fromkeys(name for table in tables for name in table.columns)
+    }
     numbers = np.concatenate([table.numbers for table in tables])
     return replace(
         tables[0],
@@ -58,6 +53,18 @@ def join_tables(tables: Sequence[Table]) -> Table:
         corpora=joined(table.corpora for table in tables),
         name=" + ".join(dict.fromkeys(table.name for table in tables)),
     )
+
+
+def _gaps(count: int) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.nulls(count)])
+
+
+def _stack(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    chunks = alike([chunk for part in parts for chunk in part.chunks or [part.combine_chunks()]])
+    try:
+        return pa.concat_tables([pa.table({"": chunk}) for chunk in chunks], promote_options="permissive")[0]
+    except _ARROW_REFUSALS:
+        return pa.chunked_array([_as_text(chunk.to_pylist()) for chunk in chunks])
 
 
 def _flattened(record: Any, name: str, unit: str, number: int) -> Mapping[str, Any]:

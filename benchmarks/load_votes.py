@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import openpyxl
 import pyarrow.csv
 import pyarrow.parquet
 
@@ -67,6 +68,16 @@ def label_studio(votes: int) -> Rows:
         yield {"id": item.pop("id"), "data": item, "annotations": answers}
 
 
+def write_workbook(rows: Rows, path: Path) -> None:
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+    for number, row in enumerate(rows):
+        if not number:
+            sheet.append(list(row))
+        sheet.append(list(row.values()))
+    book.save(path)
+
+
 def write(rows: Rows, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         if path.suffix == ".jsonl":
@@ -96,7 +107,7 @@ def measure(shape: Callable[[int], Rows], suffix: str, sizes: list[int], repeats
     with tempfile.TemporaryDirectory() as folder:
         paths = {votes: Path(folder) / f"{votes}{suffix}" for votes in sizes}
         for votes, path in paths.items():
-            write(shape(votes), path)
+            (write_workbook if suffix == ".xlsx" else write)(shape(votes), path)
         # Writing a gigabyte out to disk would otherwise go on while the load is timed.
         os.sync()
         turns = [[load(path, votes) for votes, path in paths.items()] for _ in range(repeats)]
@@ -112,9 +123,12 @@ def main() -> None:
     cases = [(a_row_a_vote, suffix) for suffix in (".csv", ".jsonl", ".parquet")]
     cases += [(a_row_a_vote_by_annotator, suffix) for suffix in (".csv", ".parquet")]
     cases += [(a_column_an_annotator, ".csv"), (lists, ".jsonl"), (label_studio, ".json")]
+    cases += [(a_row_a_vote, ".xlsx"), (a_column_an_annotator, ".xlsx")]
     print("| Shape | Format | Seconds | GB | Ten times the votes | Within limits |\n|---|---|---|---|---|---|")
     for shape, suffix in cases:
-        (seconds, gigabytes), *large = measure(shape, suffix, sizes, arguments.repeats)
+        # A sheet has no room for ten million votes.
+        fitting = sizes[:1] if suffix == ".xlsx" else sizes
+        (seconds, gigabytes), *large = measure(shape, suffix, fitting, arguments.repeats)
         growth = large[0][0] / seconds if large else None
         holds = seconds < MAX_SECONDS and gigabytes < MAX_GIGABYTES and (growth or 0) <= MAX_GROWTH
         cells = [shape.__name__.replace("_", " "), suffix, f"{seconds:.1f}", f"{gigabytes:.2f}"]

@@ -111,6 +111,24 @@ def test_the_codes_of_dictionaries_are_those_of_pandas(seed):
     assert distinct.to_pylist() == list(dict.fromkeys(cells))
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["q8", "q8", "q9", "q10", "q10"],
+        ["q9", "q10", "q9"],
+        ["b", "aa", "b"],
+        ["a", "b", "a"],
+        [1, 1, 5, 7],
+        [1, 5, 1],
+        [*range(20_000), 19_998, 20_000],
+    ],
+    ids=lambda cells: str(cells[:5]),
+)
+def test_the_codes_of_values_in_order_or_nearly_are_those_of_pandas(cells):
+    codes, distinct = encode(pa.chunked_array([cells[:1], cells[1:]]))
+    assert [codes.tolist(), distinct.to_pylist()] == [part.tolist() for part in pandas.factorize(np.array(cells))]
+
+
 def test_combinations_of_many_codes_stay_apart():
     first, second = np.array([[*range(2**16), 2**16, 0], [*range(2**16), 0, 1]], dtype=np.int32)
     assert group_rows(first, second).tolist() == list(range(len(first)))
@@ -127,6 +145,24 @@ def test_parquet_columns_of_any_kind_and_name(tmp_path):
     pyarrow.parquet.write_table(pa.table(columns), tmp_path / "votes.parquet")
     rows = load_annotations(tmp_path / "votes.parquet").remove_columns(["label", "label_dist"])[:]
     assert rows == {"id": ["7", "8"], "text": ["a", "b"], "label_count": [[1, 1], [0, 2]], "genre": ["x", "y"]}
+
+
+@pytest.mark.parametrize(
+    ("names", "cells", "message"),
+    [(["text", "label", "label"], ["a"], "two columns named 'label'"), (["text", "label"], [], "is empty")],
+)
+def test_parquet_that_is_refused(names, cells, message, tmp_path):
+    rows = pa.Table.from_arrays([pa.array(cells, pa.string())] * len(names), names)
+    pyarrow.parquet.write_table(rows, tmp_path / "votes.parquet")
+    with pytest.raises(AmbiNLIError, match=message):
+        load_annotations(tmp_path / "votes.parquet")
+
+
+def test_parquet_in_a_zip(written, tmp_path):
+    path = written(pandas.DataFrame({"text": ["a", "b"], "label": [1, 0]}), "parquet")
+    with zipfile.ZipFile(tmp_path / "votes.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(path, "train.parquet")
+    assert load_annotations(tmp_path / "votes.zip")[:] == {"id": ["0", "1"], "text": ["a", "b"], "label": [1, 0]}
 
 
 @pytest.mark.parametrize("window", [1, 7, 64, 1_000])

@@ -82,6 +82,8 @@ def load_annotations(
     known = classes or declared_classes(table, [table.find("label")]) or ()
     reader = ColumnReader(table, class_keys(known), layout)
     found = find_layout(reader, texts, label_names)
+    # Arrow keeps what grouping the rows has freed, and NumPy, which adds up the votes, could not use it.
+    pa.default_memory_pool().release_unused()
     votes = read_votes(reader, found, classes)
 
     # Votes that `label_column` passed over would be picked up when the dataset is loaded again.

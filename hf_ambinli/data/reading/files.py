@@ -95,10 +95,7 @@ def _read_stream(file: IO[bytes], name: str, options: ReadOptions, depth: int) -
             while chunk := unpacked.read(_CHUNK_BYTES):
                 limits.check_unpacked(size := size + len(chunk), name)
             unpacked.seek(0)
-            # Parquet and zip files are read out of order, which gzip does by starting over each time.
-            is_binary = unpacked.peek(4).startswith((b"PAR1", b"PK\x03\x04"))
-            stream: Any = io.BytesIO(unpacked.read()) if is_binary else unpacked
-            return _read_stream(stream, name, options, depth + 1)
+            return _read_stream(_quick_to_seek(unpacked), name, options, depth + 1)
     if start.startswith(b"PK\x03\x04"):
         return _read_zip(file, name, options, depth)
     if options.split is not None:
@@ -109,6 +106,11 @@ def _read_stream(file: IO[bytes], name: str, options: ReadOptions, depth: int) -
         if start.startswith(magic):
             raise AmbiNLIError(f"{name} is {kind}, which is not read. Save it as CSV, JSON Lines, Parquet or xlsx.")
     return _read_text(file, name, options)
+
+
+def _quick_to_seek(unpacking: Any) -> Any:
+    """Parquet and zip files are read out of order, which an archive does by starting over each time."""
+    return io.BytesIO(unpacking.read()) if unpacking.peek(4).startswith((b"PAR1", b"PK\x03\x04")) else unpacking
 
 
 def _read_zip(file: IO[bytes], name: str, options: ReadOptions, depth: int) -> Table:
@@ -124,7 +126,9 @@ def _read_zip(file: IO[bytes], name: str, options: ReadOptions, depth: int) -> T
         tables = []
         for member in members:
             with archive.open(member) as stream:
-                table = _read_stream(stream, f"{name}/{member}", replace(options, split=None), depth + 1)
+                table = _read_stream(
+                    _quick_to_seek(stream), f"{name}/{member}", replace(options, split=None), depth + 1
+                )
             tables.append(table.crediting(named_by(member)))
     return join_tables(tables)
 

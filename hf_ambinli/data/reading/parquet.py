@@ -1,5 +1,6 @@
 """Parquet, a column at a time."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import IO
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
+from ...core.errors import AmbiNLIError
 from .. import limits
 from ..codes import ROWS_A_BLOCK, Codes, encode, first_rows
 from ..packing import MAX_DISTINCT_SHARE, alike, is_text, pack, repeats_firsts, unpack
@@ -22,6 +24,8 @@ def read_parquet(file: IO[bytes], name: str) -> Table:
     groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
     limits.check_unpacked(sum(group.total_byte_size for group in groups), name)
     schema = parquet.schema_arrow
+    if repeated := [title for title, count in Counter(schema.names).items() if count > 1]:
+        raise AmbiNLIError(f"{name} has two columns named {repeated[0]!r}. Number them, as in label1 and label2.")
     if not parquet.metadata.num_rows:
         return Table.of(name, pa.table({}))
 
@@ -53,7 +57,9 @@ def _read_ids(parquet: ParquetFile, column: str) -> tuple[pa.ChunkedArray, Codes
     ids, distinct = encode(values)
     if len(distinct) > MAX_DISTINCT_SHARE * len(ids):
         return values, None
-    return pa.chunked_array([pa.DictionaryArray.from_arrays(ids, distinct)]) if is_text(values.type) else values, ids
+    if is_text(values.type):
+        values = pa.chunked_array([pa.DictionaryArray.from_arrays(ids, distinct)])
+    return values, ids
 
 
 def _once_an_id(parquet: ParquetFile, column: str, ids: Codes) -> pa.DictionaryArray | None:

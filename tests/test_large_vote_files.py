@@ -3,6 +3,7 @@
 import datetime
 import json
 import zipfile
+from contextlib import nullcontext
 
 import numpy as np
 import openpyxl
@@ -44,26 +45,30 @@ def written(tmp_path):
 def test_votes_find_their_items_in_any_order_and_across_chunks(ending, order, texts_an_id, written):
     rng = np.random.default_rng(0)
     ids = rng.integers(6_000, size=40_001)
-    texts = ids % 7 + rng.integers(texts_an_id, size=len(ids))
+    texts = ids // 2 + rng.integers(texts_an_id, size=len(ids))
     frame = pandas.DataFrame({"id": ids, "text": texts, "label": rng.choice(CLASSES, len(ids))}).astype(str)
     frame["genre"] = np.where(ids % 5, [f'"g{number % 2_000}"' for number in ids], None)
     if order != "shuffled":
         frame = frame.sort_values(order.removeprefix("by "), kind="stable")
     # The same within every item but the last row's.
-    frame["batch"] = ["early"] * (len(frame) - 1) + ["late"]
+    frame["batch"] = [*frame["id"][:-1], "late"]
+    frame["annotator"] = range(len(frame))
 
     counts, genres = {}, {}
-    for item, text, label, genre, _ in frame.itertuples(index=False):
+    for item, text, label, genre, *_ in frame.itertuples(index=False):
         counts.setdefault((item, text), [0, 0, 0])[CLASSES.index(label)] += 1
         genres[item, text] = None if pandas.isna(genre) else genre
-    rows = load_annotations(written(frame, ending), labels=CLASSES)[:]
+    with pytest.warns(AmbiNLIWarning, match="one id has different texts") if texts_an_id > 1 else nullcontext():
+        rows = load_annotations(written(frame, ending), labels=CLASSES)[:]
     assert list(zip(rows["id"], rows["text"], strict=True)) == list(counts)
     assert rows["label_count"] == list(counts.values())
     assert rows["genre"] == list(genres.values())
     assert "batch" not in rows
 
 
-@pytest.mark.parametrize(("ending", "order"), [*((ending, "id") for ending in WRITERS), ("parquet", "annotator")])
+@pytest.mark.parametrize(
+    ("ending", "order"), [*((ending, "id") for ending in WRITERS), ("parquet", "annotator"), ("csv", "annotator")]
+)
 def test_a_text_is_not_held_once_for_each_vote(ending, order, written):
     votes = [
         {"id": f"{item:05}", "text": f"{item:0500}", "annotator": person, "label": "yes"}

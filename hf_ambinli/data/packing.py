@@ -17,15 +17,21 @@ def is_text(kind: pa.DataType) -> bool:
     return _value_type(kind) in (pa.string(), pa.large_string())
 
 
+def is_packed(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_dictionary(kind))
+
+
 def pack(chunk: pa.Array) -> pa.Array:
     """Packed, if it is text that repeats enough to be worth it."""
+    if is_packed(chunk.type) or not is_text(chunk.type):
+        return chunk
     sample = chunk[:_SAMPLE_ROWS]
-    is_worth_it = is_text(chunk.type) and pc.count_distinct(sample).as_py() <= MAX_DISTINCT_SHARE * len(sample)
+    is_worth_it = pc.count_distinct(sample).as_py() <= MAX_DISTINCT_SHARE * len(sample)
     return chunk.dictionary_encode() if is_worth_it else chunk
 
 
 def unpack(chunk: pa.Array) -> pa.Array:
-    if not pa.types.is_dictionary(chunk.type):
+    if not is_packed(chunk.type):
         return chunk
     if len(chunk) and not chunk.null_count:
         entries = chunk.indices.to_numpy()
@@ -43,11 +49,11 @@ def unpack_column(values: pa.ChunkedArray) -> pa.ChunkedArray:
 def alike(chunks: Sequence[pa.Array]) -> list[pa.Array]:
     """A column's chunks, all packed or none. They are packed if some are, and all hold one kind of text."""
     kinds = {_value_type(chunk.type) for chunk in chunks} - {pa.null()}
-    if len(kinds) > 1 or not all(map(is_text, kinds)) or not any(pa.types.is_dictionary(c.type) for c in chunks):
+    if len(kinds) > 1 or not all(map(is_text, kinds)) or not any(is_packed(chunk.type) for chunk in chunks):
         return [*map(unpack, chunks)]
     packed = pa.dictionary(pa.int32(), kinds.pop())
     return [
-        chunk.cast(packed) if pa.types.is_dictionary(chunk.type) else chunk.cast(packed.value_type).dictionary_encode()
+        chunk.cast(packed) if is_packed(chunk.type) else chunk.cast(packed.value_type).dictionary_encode()
         for chunk in chunks
     ]
 
@@ -63,4 +69,4 @@ def repeats_firsts(chunks: Iterable[pa.Array], groups: Codes, firsts: pa.Array) 
 
 
 def _value_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind.value_type if is_packed(kind) else kind

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from ...core.errors import AmbiNLIError, warn
 from .. import names
 from ..codes import ROWS_A_BLOCK
-from ..packing import alike, pack
 from ..table import Table
 from .chunks import in_chunks
+from .columns import Shelf, item_id_position, join_chunks
 from .options import ReadOptions
 
 HEADER_SEARCH_ROWS = 50
@@ -48,7 +48,9 @@ def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: 
     ):
         header = ["", *header]
 
-    chunks, fillers, numbers, short_rows, width = [], [], array("I"), [], len(header)
+    rows_are_votes = item_id_position(header) is not None
+    shelves = [Shelf(compress=rows_are_votes) for _ in header]
+    fillers, numbers, short_rows, width = [], array("I"), [], len(header)
     for chunk in in_chunks(itertools.chain(start[position + 1 :], rows), ROWS_A_BLOCK):
         # One flat list, since a list kept for each row would keep the garbage collector busy.
         cells: list[str] = []
@@ -59,8 +61,9 @@ def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: 
             cells += row
         parts = [_tidy(cells[column::width]) for column in range(width)]
         fillers.append(_is_filler(header, parts))
-        chunks.append([*map(pack, parts)])
-    if not chunks:
+        for shelf, part in zip(shelves, parts, strict=True):
+            shelf.add(part)
+    if not numbers:
         return Table.of(name, pa.table({}))
     if short_rows == [numbers[-1]] and unit == "line":
         raise AmbiNLIError(
@@ -69,8 +72,7 @@ def table_from_grid(numbered: Iterable[tuple[int, list[str]]], name: str, unit: 
     if short_rows and unit == "line":
         warn(f"{name}: {len(short_rows):,} lines, from line {short_rows[0]}, lack cells, which count as empty.")
 
-    columns = [pa.chunked_array(alike(parts)) for parts in zip(*chunks, strict=True)]
-    table = Table(name, _named(header, columns, name), np.asarray(numbers), unit)
+    table = Table(name, _named(header, join_chunks(header, shelves), name), np.asarray(numbers), unit)
     if position:
         table = table.noting(f"the header in {unit} {header_number}")
     is_filler = np.concatenate(fillers)

@@ -2,21 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import IO
 
 import datasets
-import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from ...core.errors import AmbiNLIError
 from .. import limits
-from ..codes import ROWS_A_BLOCK, Codes, encode, first_rows
-from ..packing import MAX_DISTINCT_SHARE, alike, is_text, pack, repeats_firsts, unpack
+from ..codes import ROWS_A_BLOCK
+from ..packing import unpack
 from ..table import Table
-
-# What one Arrow array of strings can hold.
-_MAX_ARRAY_BYTES = 2**31 - 1
+from .columns import join_chunks
 
 
 def read_parquet(file: IO[bytes], name: str) -> Table:
@@ -29,51 +27,11 @@ def read_parquet(file: IO[bytes], name: str) -> Table:
     if not parquet.metadata.num_rows:
         return Table.of(name, pa.table({}))
 
-    columns, ids = {}, None
-    if id_column := Table.of(name, schema.empty_table()).id_column:
-        columns[id_column], ids = _read_ids(parquet, id_column)
-    for field in schema:
-        if field.name not in columns:
-            packed = _once_an_id(parquet, field.name, ids) if ids is not None and is_text(field.type) else None
-            columns[field.name] = _column(parquet, field.name) if packed is None else packed
+    columns = join_chunks(schema.names, [partial(_chunks, parquet, title) for title in schema.names])
     features = datasets.Features.from_arrow_schema(schema) if b"huggingface" in (schema.metadata or {}) else {}
-    return Table.of(name, pa.table(columns).select(schema.names), features=features)
+    return Table.of(name, pa.table(columns, schema.names), features=features)
 
 
 def _chunks(parquet: ParquetFile, column: str) -> Iterator[pa.Array]:
     # A column of categories comes with all of them in every chunk.
     return (unpack(batch[column]) for batch in parquet.iter_batches(ROWS_A_BLOCK, columns=[column]))
-
-
-def _column(parquet: ParquetFile, column: str) -> pa.ChunkedArray:
-    return pa.chunked_array(alike([pack(chunk) for chunk in _chunks(parquet, column)]))
-
-
-def _read_ids(parquet: ParquetFile, column: str) -> tuple[pa.ChunkedArray, Codes | None]:
-    """With their codes if they repeat far apart, where packing chunk by chunk cannot find the repeats."""
-    values = _column(parquet, column)
-    if pa.types.is_nested(values.type) or pa.types.is_dictionary(values.type) or values.null_count:
-        return values, None
-    ids, distinct = encode(values)
-    if len(distinct) > MAX_DISTINCT_SHARE * len(ids):
-        return values, None
-    if is_text(values.type):
-        values = pa.chunked_array([pa.DictionaryArray.from_arrays(ids, distinct)])
-    return values, ids
-
-
-def _once_an_id(parquet: ParquetFile, column: str, ids: Codes) -> pa.DictionaryArray | None:
-    """The column packed, if each id has one text. Reading it twice spares holding it whole, whatever its order."""
-    is_first = np.zeros(len(ids), dtype=bool)
-    is_first[first_rows(ids)] = True
-    parts, start = [], 0
-    for chunk in _chunks(parquet, column):
-        parts.append(chunk.filter(is_first[start : start + len(chunk)]))
-        start += len(chunk)
-    if any(part.null_count for part in parts) or sum(part.nbytes for part in parts) > _MAX_ARRAY_BYTES:
-        return None
-    firsts = pa.concat_arrays(parts)
-    del parts
-    if not repeats_firsts(_chunks(parquet, column), ids, firsts):
-        return None
-    return pa.DictionaryArray.from_arrays(ids, firsts)

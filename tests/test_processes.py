@@ -13,7 +13,7 @@ from hf_ambinli.cli import main
 
 from .ensembles import count_rows
 from .tiny import logits_one_by_one, make_model, make_pairs, make_tokenizer, read_jsonl, rows_voted_like, write_jsonl
-from .training import launch_two_processes
+from .training import assert_both_paused_at_exit, launch_two_processes, timing_the_exit
 
 PAIRS = make_pairs(41)
 
@@ -57,6 +57,7 @@ def test_two_processes_share_the_rows_and_one_writes(run, model_dir, tmp_path):
     two, one = tmp_path / "two", tmp_path / "one"
     two.mkdir()
     launch_two_processes("-m", "tests.test_processes", str(model_dir), str(data), str(two))
+    assert_both_paused_at_exit(two)
     assert [run(*command)[0] for command in commands(model_dir, data, one)] == [0] * 5
 
     expected = logits_one_by_one(make_model(), PAIRS)
@@ -87,4 +88,5 @@ def test_two_processes_share_the_rows_and_one_writes(run, model_dir, tmp_path):
 
 
 if __name__ == "__main__":
-    in_each_process(*sys.argv[1:])
+    with timing_the_exit(sys.argv[-1]):
+        in_each_process(*sys.argv[1:])

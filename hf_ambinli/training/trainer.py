@@ -21,6 +21,7 @@ from ..core.errors import AmbiNLIError, warn
 from ..core.models import base_model_of, class_names
 from ..hub.licences import fetch_card
 from ..hub.merging import as_list
+from ..processes import is_launched, pause_at_exit
 from ..scoring import compute_metrics
 from ..scoring.formulas import LOWER_IS_BETTER
 from ..targets import as_target_probability
@@ -70,6 +71,8 @@ class SoftLabelTrainer(Trainer):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
+        if is_launched():
+            pause_at_exit()
         self._feed = Feed(self, label_column or getattr(self.data_collator, "label_column", None), label_order)
         self._gathered = Gathered(self.accelerator)
         self._added_metrics: set[str] = set()

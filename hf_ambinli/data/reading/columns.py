@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from ...core.errors import AmbiNLIError
 from .. import names
 from ..codes import Codes, encode, first_rows
 from ..packing import MAX_DISTINCT_SHARE, alike, is_packed, is_text, pack, repeats_firsts, unpack
@@ -32,6 +33,10 @@ class Shelf:
     def __call__(self) -> Iterator[pa.Array]:
         for chunk in self._chunks:
             yield pa.ipc.open_stream(chunk).read_next_batch()[0] if isinstance(chunk, pa.Buffer) else chunk
+
+
+def repeated_title(name: str, title: str) -> AmbiNLIError:
+    return AmbiNLIError(f"{name} has two columns named {title!r}. Number them, as in label1 and label2.")
 
 
 def item_id_position(titles: Sequence[str]) -> int | None:

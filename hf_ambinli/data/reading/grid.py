@@ -14,7 +14,7 @@ from .. import names
 from ..codes import ROWS_A_BLOCK
 from ..table import Table
 from .chunks import in_chunks
-from .columns import Shelf, item_id_position, join_chunks
+from .columns import Shelf, item_id_position, join_chunks, repeated_title
 from .options import ReadOptions
 
 HEADER_SEARCH_ROWS = 50
@@ -105,7 +105,7 @@ def _named(header: Sequence[str], columns: Sequence[pa.ChunkedArray], name: str)
         if not title and (not named or column.null_count == len(column)):
             continue
         if title and names.column_key(title) in keys and "." not in title:
-            raise AmbiNLIError(f"{name} has two columns named {title!r}. Number them, as in label1 and label2.")
+            raise repeated_title(name, title)
         keys.add(names.column_key(title) if "." not in title else title)
         named[title if title and title not in named else f"column {position + 1}"] = column
     return pa.table(named)

@@ -9,12 +9,11 @@ import datasets
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from ...core.errors import AmbiNLIError
 from .. import limits
 from ..codes import ROWS_A_BLOCK
 from ..packing import unpack
 from ..table import Table
-from .columns import join_chunks
+from .columns import join_chunks, repeated_title
 
 
 def read_parquet(file: IO[bytes], name: str) -> Table:
@@ -23,7 +22,7 @@ def read_parquet(file: IO[bytes], name: str) -> Table:
     limits.check_unpacked(sum(group.total_byte_size for group in groups), name)
     schema = parquet.schema_arrow
     if repeated := [title for title, count in Counter(schema.names).items() if count > 1]:
-        raise AmbiNLIError(f"{name} has two columns named {repeated[0]!r}. Number them, as in label1 and label2.")
+        raise repeated_title(name, repeated[0])
     if not parquet.metadata.num_rows:
         return Table.of(name, pa.table({}))
 
